@@ -1,0 +1,1 @@
+"""The classical policy-gradient methods as Stable-Baselines3 algorithms."""
