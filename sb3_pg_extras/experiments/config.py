@@ -1,0 +1,167 @@
+"""From an algorithm, an env, a yaml file and overrides to the plain data that decides a run."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from sb3_pg_extras.experiments.errors import blame, nearest, suggestion
+from sb3_pg_extras.experiments.hyperparams import RUN_KEYS, clean_entry
+from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords
+from sb3_pg_extras.experiments.yaml_files import read_yaml
+from sb3_pg_extras.registry import ALGORITHMS
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_TIMESTEPS = 100_000
+#: NumPy takes seeds below 2**32, and each env adds its rank to the run's.
+SEED_LIMIT = 2**32 - 2**16
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """
+    Everything that decides what a run learns, as plain data. ``resolve_config`` makes one.
+
+    :param algo: The zoo key of one of our algorithms, or ``package:Class``
+    :param env: The env's id
+    :param seed: The seed of the model and the envs
+    :param hyperparams: One entry in the zoo's layout, checked and in one spelling
+    :param gym_packages: Modules to import so that the env is registered
+    :param vec_env: ``"dummy"`` or ``"subproc"``
+    :param device: The torch device, or ``"auto"``
+    :param origin: Where the hyperparameters came from, for messages only
+    """
+
+    algo: str
+    env: str
+    seed: int
+    hyperparams: dict[str, Any]
+    gym_packages: list[str] = field(default_factory=list)
+    vec_env: str = "dummy"
+    device: str = "auto"
+    origin: str = field(default="the config", compare=False)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < SEED_LIMIT:
+            raise ValueError(f"seed {self.seed} is out of range; use one from 0 to {SEED_LIMIT - 1}")
+        if self.vec_env not in ("dummy", "subproc"):
+            raise ValueError(f"unknown vec_env {self.vec_env!r}; choose from dummy, subproc")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the config for JSON or a hash. Two spellings of one run give equal dictionaries."""
+        return {key: value for key, value in asdict(self).items() if key != "origin"}
+
+    def override(
+        self, hyperparams: Mapping[str, Any] | None = None, env_kwargs: Mapping[str, Any] | None = None
+    ) -> "RunConfig":
+        """Return a checked copy in which these keys are replaced, and these env keywords are added."""
+        if not (hyperparams or env_kwargs):
+            return self
+        cls = algorithm_class(self.algo)
+        with blame("--hyperparams"):
+            entry = clean_entry({**self.hyperparams, **(hyperparams or {})}, cls)
+        if env_kwargs:
+            entry["env_kwargs"] = {**entry.get("env_kwargs", {}), **env_kwargs}
+        return replace(self, hyperparams=entry)
+
+
+def resolve_config(
+    algo: str,
+    env: str,
+    *,
+    seed: int | None = None,
+    n_timesteps: int | None = None,
+    conf_file: str | Path | None = None,
+    entry: str | None = None,
+    hyperparams: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    gym_packages: Iterable[str] = (),
+    vec_env: str = "dummy",
+    device: str = "auto",
+) -> RunConfig:
+    """
+    Find and check the config of a run, and log which entry it uses. No env is made and nothing is written.
+
+    :param algo: A zoo key, ``trpo`` for our TRPO, or ``package:Class``
+    :param env: The env's id, or ``module:id``
+    :param seed: None draws one
+    :param n_timesteps: The budget, in place of the entry's
+    :param conf_file: A yaml file in the zoo's layout, in place of the shipped one
+    :param entry: The entry to use, in place of the env's
+    :param hyperparams: Keys that replace the entry's
+    :param env_kwargs: Keywords for the env, added to the entry's
+    :param gym_packages: Modules to import so that the env is registered
+    :param vec_env: ``"dummy"`` or ``"subproc"``
+    :param device: The torch device, or ``"auto"``
+    :raises ValueError: with one line that names the input at fault
+    """
+    algo = canonical_algo(algo)
+    module, _, env = env.rpartition(":")
+    packages = [*gym_packages, module] if module else list(gym_packages)
+    env_spec(env, packages)
+    cls = algorithm_class(algo)
+    settings, origin = find_entry(algo, env, conf_file, entry)
+    with blame(origin):
+        settings = clean_entry(settings, cls)
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
+    if n_timesteps is None:
+        n_timesteps = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS)
+    return config.override({"n_timesteps": n_timesteps})
+
+
+def shipped_config(algo: str) -> Path | None:
+    """Return the config file that comes with one of our algorithms: inside the package, or beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    paths = (folder / "zoo_configs" / f"{algo}.yml" for folder in (package, package.parent))
+    return next((path for path in paths if algo in ALGORITHMS and path.is_file()), None)
+
+
+def find_entry(
+    algo: str, env: str, conf_file: str | Path | None = None, entry: str | None = None
+) -> tuple[dict[str, Any], str]:
+    """Return the settings for a registered env as the file has them, and the words that say where they are."""
+    path = shipped_config(algo) if conf_file is None else Path(conf_file)
+    if path is not None and path.suffix == ".py":
+        raise ValueError(f"{path}: Python configs are not run; write it as yaml, or use sb3-pg zoo train")
+    entries = read_yaml(path) if path else {}
+    # The config.yml of a run folder is one entry with no name.
+    if entry is None and "n_timesteps" in entries and not any(_is_entry(key, entries[key]) for key in entries):
+        logger.info("Using %s", path)
+        return entries, str(path)
+    if entry is not None and entry not in entries:
+        raise ValueError(f"{path or algo} has no entry {entry!r}; {suggestion(entry, entries)}")
+    name = entry or _choose_entry(entries, env, path or algo, is_users=conf_file is not None)
+    if name is None:
+        return {}, f"{algo} on {env}"
+    origin = f"{path}, entry {name!r}"
+    if not isinstance(entries[name], dict):
+        raise ValueError(f'{origin}: no settings found; indent them below it, as "key: value" lines')
+    for key in sorted(entries.keys() & {*RUN_KEYS, *(keywords(algorithm_class(algo)) or ())}):
+        logger.warning("%s: %r is outside every entry and has no effect; indent it below its entry", path, key)
+    logger.info("Using %s", origin)
+    return entries[name], origin
+
+
+def _is_entry(key: str, value: Any) -> bool:
+    return isinstance(value, dict) and key != "normalize" and not key.endswith("_kwargs")
+
+
+def _choose_entry(entries: dict[str, Any], env: str, place: Path | str, is_users: bool) -> str | None:
+    if env in entries:
+        return env
+    if "atari" in entries and "AtariEnv" in str(env_spec(env).entry_point):
+        return "atari"
+    near_miss = nearest(env, entries, cutoff=0.8) or nearest("default", entries.keys() - {"default"}, cutoff=0.8)
+    missing = f"{place} has no entry for {env}"
+    remedy = f"; its nearest is {near_miss!r}, which --entry selects" if near_miss else ""
+    if "default" in entries:
+        logger.warning("%s, so the run uses 'default'%s", missing, remedy)
+        return "default"
+    if is_users and near_miss:
+        raise ValueError(f"{missing} and no 'default'{remedy}")
+    logger.warning("%s, so the run uses the class's defaults%s", missing, remedy)
+    return None

@@ -1,0 +1,58 @@
+"""What a command needs of its process: messages on stderr, signals as Ctrl-C, and errors as one line."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+
+from sb3_pg_extras.experiments.errors import describe
+
+
+class _Signalled(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with the signal's number as its argument."""
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    # A second signal must not break off the save that the first one started.
+    if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+        raise _Signalled(number)
+
+
+@contextmanager
+def _command_process(verbose: bool) -> Iterator[None]:
+    logger, handler = logging.getLogger("sb3_pg_extras"), logging.StreamHandler()
+    with ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.INFO if verbose else logging.WARNING)
+        logger.addHandler(handler)
+        undo.callback(logger.removeHandler, handler)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            undo.callback(signal.signal, number, signal.signal(number, _interrupt))
+        # Users' envs and wrappers in the working folder can be imported, as they can under "python -m".
+        sys.path.append(os.getcwd())
+        undo.callback(sys.path.remove, sys.path[-1])
+        yield
+
+
+def run_command(command: Callable[[], int | None], verbose: bool = True) -> int:
+    """
+    Run a command and return the exit code: its own or 0, 1 after an error, and 128 plus the number of a signal.
+
+    :param command: What to run
+    :param verbose: Show what the package logs as information, and not only its warnings
+    """
+    try:
+        with _command_process(verbose):
+            return command() or 0
+    except KeyboardInterrupt as interrupt:
+        print("sb3-pg: interrupted", file=sys.stderr)
+        return 128 + (interrupt.args[0] if isinstance(interrupt, _Signalled) else signal.SIGINT)
+    except Exception as error:
+        if os.environ.get("SB3_PG_TRACEBACK"):
+            raise
+        hint = "" if isinstance(error, (ValueError, OSError, ImportError)) else " (SB3_PG_TRACEBACK=1 shows where)"
+        print(f"sb3-pg: error: {describe(error)}{hint}", file=sys.stderr)
+        return 1

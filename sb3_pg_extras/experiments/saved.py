@@ -1,0 +1,116 @@
+"""From the path that a user gives, a run folder or a zip, to one saved model and what is known about it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sb3_pg_extras.experiments.config import RunConfig, resolve_config
+from sb3_pg_extras.experiments.folders import RunFolder
+from sb3_pg_extras.experiments.model_files import read_header, saved_algo
+from sb3_pg_extras.experiments.names import canonical_algo, env_spec
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """
+    A model on disk.
+
+    :param path: Its zip
+    :param folder: The run folder that it lies in, if any
+    :param header: The plain attributes in the zip
+    """
+
+    path: Path
+    folder: RunFolder | None
+    header: dict[str, Any]
+
+    @classmethod
+    def find(cls, path: str | Path, which: str | int | None = None) -> "SavedModel":
+        """
+        Find a model.
+
+        :param path: A run folder, or a zip with or without its suffix
+        :param which: In a folder: ``"final"``, ``"best"``, ``"last"`` (checkpoint) or a checkpoint's steps.
+            None takes the final model, or the last checkpoint of a run that has none.
+        """
+        path = Path(path)
+        if folder := RunFolder.find(path):
+            path = _pick(folder, which)
+        else:
+            zipped = path if path.is_file() else Path(f"{path}.zip")
+            if not zipped.is_file():
+                cause = "is not a run folder" if path.exists() else "does not exist"
+                raise ValueError(f"{path} {cause}; give a model's zip, or a folder such as logs/enac/CartPole-v1_1")
+            if which is not None:
+                raise ValueError(f"{zipped} is one model already; give its run folder to choose among its models")
+            path, folder = zipped, RunFolder.find(zipped.parent)
+        return cls(path, folder, read_header(path))
+
+    @property
+    def statistics(self) -> Path | None:
+        """Where the zoo keeps the statistics of this model's run."""
+        return self.folder.statistics if self.folder else None
+
+    def config(
+        self,
+        algo: str | None = None,
+        env: str | None = None,
+        conf_file: str | Path | None = None,
+        entry: str | None = None,
+        gym_packages: Sequence[str] = (),
+        env_only: bool = False,
+    ) -> RunConfig:
+        """
+        Return the config of the model's run, or for a zip alone the little that it records.
+
+        :param algo: The algorithm, for a zip alone that does not name it
+        :param env: An env in place of the recorded one
+        :param conf_file: A yaml file whose entry replaces the recorded one
+        :param entry: The entry to use, in place of the env's
+        :param gym_packages: Modules to import besides those that the run names
+        :param env_only: Only the env's settings are needed
+        """
+        if self.folder:
+            config = self.folder.read_config(gym_packages, env_only)
+            config = replace(config, algo=saved_algo(self.header) or config.algo, env=env or config.env)
+        else:
+            algo, env = saved_algo(self.header) or algo, env or self.header.get("env_id")
+            if not (algo and env):
+                missing = "env; pass --env" if algo else "algorithm; pass --algo, as in --algo stable_baselines3:PPO"
+                raise ValueError(f"{self.path} does not name its {missing}")
+            settings = {"n_envs": self.header.get("n_envs", 1)}
+            seed = self.header.get("seed") or 0
+            config = RunConfig(canonical_algo(algo), env, seed, settings, list(gym_packages), origin=str(self.path))
+        module, _, env = config.env.rpartition(":")
+        config = replace(config, env=env, gym_packages=config.gym_packages + ([module] if module else []))
+        env_spec(config.env, config.gym_packages)
+        if conf_file is None and entry is None:
+            return config
+        given = resolve_config(config.algo, config.env, conf_file=conf_file, entry=entry)
+        return replace(config, hyperparams=given.hyperparams, origin=given.origin)
+
+
+def _pick(folder: RunFolder, which: str | int | None) -> Path:
+    steps = folder.checkpoints()
+    if which is None and steps and not folder.final_model.is_file():
+        logger.warning("%s has no final model, so its last checkpoint is used: %d steps", folder.path, steps[-1])
+        which = "last"
+    if which in (None, "final", "best"):
+        path = folder.best_model if which == "best" else folder.final_model
+    elif which == "last" or isinstance(which, int):
+        path = folder.checkpoint(which if isinstance(which, int) else max(steps, default=0))
+    else:
+        raise ValueError(f"unknown model {which!r}; choose from final, best, last or a checkpoint's steps")
+    if path.is_file():
+        return path
+    wanted = f"checkpoint at {which} steps" if isinstance(which, int) else f"{which or 'final'} model"
+    present = [model.name for model in (folder.final_model, folder.best_model) if model.is_file()]
+    if steps:
+        nearby = sorted(steps, key=lambda step: abs(step - which))[:5] if isinstance(which, int) else steps[-5:]
+        present.append(f"checkpoints at {', '.join(map(str, sorted(nearby)))} steps")
+    remedy = f"it has {', '.join(present)}" if present else "it was stopped before it saved any, so start it again"
+    raise ValueError(f"{folder.path} has no {wanted.replace('last model', 'checkpoint')}; {remedy}")

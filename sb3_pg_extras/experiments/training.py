@@ -1,0 +1,174 @@
+"""Train a config into a run folder, and leave that folder usable however the run ends."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model, policy_name
+from sb3_pg_extras.experiments.callbacks import Checkpoints, Evaluations
+from sb3_pg_extras.experiments.config import SEED_LIMIT, RunConfig
+from sb3_pg_extras.experiments.errors import require
+from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes
+from sb3_pg_extras.experiments.folders import RunFolder, shell_command
+from sb3_pg_extras.experiments.starts import Resume, WarmStart
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """
+    How a run is watched and saved. None of this changes what it learns.
+
+    :param eval_freq: The steps between evaluations; none are made if it is not positive
+    :param eval_episodes: The episodes of one evaluation
+    :param eval_env_kwargs: Keywords for the evaluation env, added to the training env's
+    :param save_freq: The steps between checkpoints; none are made if it is not positive. None keeps one recent one.
+    :param keep_checkpoints: How many of the newest checkpoints to keep
+    :param tensorboard_log: The folder for TensorBoard's files
+    :param log_interval: The updates between log tables, none if not positive. None is the algorithm's default.
+    :param progress: Show a progress bar
+    :param verbose: As in SB3
+    """
+
+    eval_freq: int = 25_000
+    eval_episodes: int = 5
+    eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
+    save_freq: int | None = None
+    keep_checkpoints: int | None = None
+    tensorboard_log: str | None = None
+    log_interval: int | None = None
+    progress: bool = False
+    verbose: int = 0
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """
+    A run that has ended.
+
+    :param folder: Its folder
+    :param model: Its final model, whose env is closed
+    :param evaluation: The final model's episodes, or None if evaluation was off
+    """
+
+    folder: RunFolder
+    model: BaseAlgorithm
+    evaluation: Episodes | None
+
+
+def evaluation_seed(config: RunConfig) -> int:
+    """Return a seed for a run's evaluations that is far from those of its training envs."""
+    return (config.seed + 2**31) % SEED_LIMIT
+
+
+def train(
+    config: RunConfig,
+    log_folder: str | Path = "logs",
+    options: TrainOptions | None = None,
+    start: Resume | WarmStart | None = None,
+    command: Sequence[str] = (),
+) -> TrainedRun:
+    """
+    Train into a new folder under ``log_folder``. No existing file is ever changed.
+
+    An exception or Ctrl-C is raised again once the model is saved. If there is nothing to save, the folder is removed.
+
+    :param config: From ``resolve_config`` or ``resolve_start``
+    :param log_folder: The folder that holds a folder for each algorithm
+    :param options: Evaluations, checkpoints and logs
+    :param start: From ``resolve_start``, to begin with a saved model
+    :param command: The words of the command line, for the record
+    """
+    options = options or TrainOptions()
+    with _new_folder(Path(log_folder), config) as folder, ExitStack() as envs:
+        env = make_env(config, monitor_dir=folder.path)
+        envs.callback(close_env, env)
+        model = (start.make_model if start else make_model)(config, env, **_logging_arguments(options, folder))
+        if start is None:
+            config = config.override({"policy": policy_name(config, env)})
+        evaluations = _make_evaluations(config, options, folder, envs)
+        origin = {"trained_agent": str(start.saved.path) if start else ""}
+        folder.write_record(config, asdict(options) | origin, command)
+        if evaluations and isinstance(start, Resume) and start.saved.folder:
+            evaluations.continue_from(start.saved.folder, model.num_timesteps)
+        callbacks = make_callbacks(config) + ([evaluations] if evaluations else [])
+        logger.info("Training %s on %s with seed %d in %s", config.algo, config.env, config.seed, folder.path)
+        _learn(model, config.hyperparams["n_timesteps"], callbacks, options, folder)
+        return TrainedRun(folder, model, _evaluate_final(model, evaluations) if evaluations else None)
+
+
+@contextmanager
+def _new_folder(log_folder: Path, config: RunConfig) -> Iterator[RunFolder]:
+    """Make a run folder, and take it away again, with the parents made for it, if the run fails with no model saved."""
+    existing = next(path for path in (log_folder, *log_folder.absolute().parents) if path.exists()).absolute()
+    folder = RunFolder.create(log_folder, config)
+    try:
+        yield folder
+    except BaseException:
+        if not (folder.final_model.exists() or folder.checkpoints()):
+            folder.remove()
+            with suppress(OSError):
+                for parent in folder.path.absolute().parents:
+                    if parent == existing:
+                        break
+                    parent.rmdir()
+        raise
+
+
+def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, Any]:
+    if not options.tensorboard_log:
+        return {"verbose": options.verbose, "tensorboard_log": None}
+    require("tensorboard")
+    return {"verbose": options.verbose, "tensorboard_log": str(Path(options.tensorboard_log, folder.env_name))}
+
+
+def _make_evaluations(
+    config: RunConfig, options: TrainOptions, folder: RunFolder, envs: ExitStack
+) -> Evaluations | None:
+    if options.eval_freq <= 0:
+        return None
+    config = replace(config, seed=evaluation_seed(config)).override(env_kwargs=options.eval_env_kwargs)
+    env = make_env(config, training=False)
+    envs.callback(close_env, env)
+    return Evaluations(folder, env, options.eval_freq, options.eval_episodes, config.seed)
+
+
+def _learn(
+    model: BaseAlgorithm, budget: int, callbacks: list[BaseCallback], options: TrainOptions, folder: RunFolder
+) -> None:
+    checkpoints = Checkpoints(folder, options.save_freq, options.keep_checkpoints)
+    kwargs: dict[str, Any] = {"callback": [checkpoints, *callbacks], "progress_bar": options.progress}
+    if options.log_interval is not None:
+        kwargs["log_interval"] = options.log_interval if options.log_interval > 0 else None
+    if model.num_timesteps > 0:
+        # SB3 would append to TensorBoard's newest run of this algorithm, which may be another seed's.
+        kwargs |= {"reset_num_timesteps": False, "tb_log_name": f"{type(model).__name__}_{folder.path.name}"}
+    try:
+        model.learn(budget - model.num_timesteps, **kwargs)
+        folder.save(model, folder.final_model)
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if checkpoints.n_rollouts > (0 if interrupted else 1):
+            # As in the zoo, Ctrl-C gives a final model. A failure gives only a checkpoint.
+            path = folder.final_model if interrupted else folder.checkpoint(model.num_timesteps)
+            if not path.exists():
+                folder.save(model, path)
+            logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
+        raise
+    finally:
+        if options.save_freq is None and folder.final_model.exists():
+            checkpoints.prune(options.keep_checkpoints or 0)
+
+
+def _evaluate_final(model: BaseAlgorithm, evaluations: Evaluations) -> Episodes:
+    episodes = run_episodes(model, evaluations.env, evaluations.n_episodes, evaluations.seed)
+    if episodes.mean_return >= evaluations.best_return:
+        evaluations.folder.save(model, evaluations.folder.best_model)
+    return episodes

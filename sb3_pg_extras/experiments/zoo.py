@@ -1,0 +1,69 @@
+"""The bridge to the RL Zoo. Importing the zoo patches Gymnasium for the whole process, so only a call here does."""
+
+import runpy
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sb3_pg_extras.experiments.config import DEFAULT_TIMESTEPS, find_entry
+from sb3_pg_extras.experiments.errors import require
+from sb3_pg_extras.experiments.names import algorithm_class
+from sb3_pg_extras.experiments.search_spaces import convert_params, sample_params
+from sb3_pg_extras.experiments.yaml_files import dump_yaml
+from sb3_pg_extras.registry import ALGORITHMS
+
+
+def register_with_zoo() -> None:
+    """
+    Make the RL Zoo know our algorithms: their classes, their Optuna search spaces and their shipped configs.
+
+    Call it before the zoo parses its arguments. Calling it again changes nothing.
+    """
+    zoo, tuning = require("rl_zoo3"), require("rl_zoo3.hyperparams_opt")
+    for key in ALGORITHMS:
+        zoo.ALGOS[key] = algorithm_class(key)
+        tuning.HYPERPARAMS_SAMPLER[key] = partial(sample_params, key)
+        tuning.HYPERPARAMS_CONVERTER[key] = convert_params
+    manager = require("rl_zoo3.exp_manager").ExperimentManager
+    if not hasattr(manager.read_hyperparameters, "__wrapped__"):
+        manager.read_hyperparameters = _with_shipped_configs(manager.read_hyperparameters, Path(zoo.__path__[0]))
+
+
+def _with_shipped_configs(read: Callable[[Any], Any], zoo_folder: Path) -> Callable[[Any], Any]:
+    """Given no ``--conf-file``, the zoo looks among its own files for ours. Hand it the env's shipped entry instead."""
+
+    @wraps(read)
+    def read_hyperparameters(manager: Any) -> Any:
+        path, env = manager.config, manager.env_name.gym_id
+        own_files = [folder / "hyperparams" / f"{manager.algo}.yml" for folder in (zoo_folder, zoo_folder.parent)]
+        if manager.algo not in ALGORITHMS or Path(path) not in own_files or Path(path).exists():
+            return read(manager)
+        entry = {"policy": "MlpPolicy", "n_timesteps": DEFAULT_TIMESTEPS} | find_entry(manager.algo, env)[0]
+        with TemporaryDirectory() as folder:
+            manager.config = str(Path(folder, f"{manager.algo}.yml"))
+            Path(manager.config).write_bytes(dump_yaml({env: entry}))
+            try:
+                return read(manager)
+            finally:
+                manager.config = path
+
+    return read_hyperparameters
+
+
+def zoo_command(args: Namespace) -> None:
+    """Run one of the zoo's scripts in this process, with its own arguments."""
+    register_with_zoo()
+    argv, sys.argv = sys.argv, [f"sb3-pg zoo {args.script}", *args.arguments]
+    try:
+        if "plot" in args.script:
+            getattr(require("rl_zoo3.plots"), args.script)()
+        elif args.script == "record_video":
+            runpy.run_module("rl_zoo3.record_video", run_name="__main__")
+        else:
+            getattr(require(f"rl_zoo3.{args.script}"), args.script)()
+    finally:
+        sys.argv = argv

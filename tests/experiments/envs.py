@@ -1,0 +1,87 @@
+"""Small envs, wrappers and callbacks that the tests name in configs. Importing this module registers the envs."""
+
+import signal
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+
+class Steps(gym.Env):
+    """Episodes of ``length`` steps that pay ``pay`` a step, and 1 more for action 1. Observations are far from 0."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, length=4, pay=0.0, fail_at=None, render_mode=None):
+        self.length, self.pay, self.fail_at, self.render_mode = length, pay, fail_at, render_mode
+        self.total_steps = 0
+
+    def observe(self):
+        return np.array([100.0 + self.time, -50.0 * (self.time % 2)], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        self.total_steps += 1
+        if self.total_steps == self.fail_at:
+            raise RuntimeError("the simulator\nbroke")
+        if self.render_mode == "human":
+            print("frame")
+        return self.observe(), self.pay + float(action == 1), self.time == self.length, False, {"is_success": True}
+
+
+class Masked(Steps):
+    """One action is legal at a time, and any other is an error."""
+
+    def action_masks(self):
+        return np.arange(3) == self.time % 3
+
+    def step(self, action):
+        assert self.action_masks()[action], "a masked action was sent"
+        return super().step(action)
+
+
+class Pixels(Steps):
+    observation_space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+    def observe(self):
+        return np.full((36, 36, 1), self.time, np.uint8)
+
+
+class Named(Steps):
+    observation_space = gym.spaces.Dict({"state": Steps.observation_space})
+
+    def observe(self):
+        return {"state": super().observe()}
+
+
+class Scale(gym.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+class Signal(BaseCallback):
+    """Send this process a signal at a number of steps."""
+
+    def __init__(self, name, at):
+        super().__init__()
+        self.number, self.at = signal.Signals[name], at
+
+    def _on_step(self):
+        if self.num_timesteps == self.at:
+            signal.raise_signal(self.number)
+        return True
+
+
+for env_class in (Steps, Masked, Pixels, Named):
+    gym.register(f"{env_class.__name__}-v0", entry_point=env_class)
+gym.register("space/Steps-v0", entry_point=Steps)
