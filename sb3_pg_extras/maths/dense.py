@@ -1,0 +1,101 @@
+"""A dense network whose weights are one flat vector, with its forward-mode and backward passes written out."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_pg_extras.maths import Array
+
+
+class Activation(NamedTuple):
+    """``apply`` overwrites its argument; ``slope`` gives the derivative from the output."""
+
+    apply: Callable[[Array], Array]
+    slope: Callable[[Array], Array]
+
+
+def _tanh_slope(output: Array) -> Array:
+    squares = np.square(output)
+    return np.subtract(1, squares, out=squares)
+
+
+TANH = Activation(lambda x: np.tanh(x, x), _tanh_slope)
+RELU = Activation(lambda x: np.maximum(x, 0, out=x), lambda output: (output > 0).astype(output.dtype))
+
+Layer = tuple[Array, Array | None]
+
+
+class DenseNet:
+    """The shape of a network. Its vector holds each layer's weights (outputs by inputs), then its bias, as in torch.
+
+    :param sizes: the widths, from the input to the output
+    :param biases: whether each layer has one
+    """
+
+    def __init__(self, sizes: Sequence[int], biases: Sequence[bool], activation: Activation) -> None:
+        self.activation = activation
+        self._spans = []
+        self.size = 0
+        for (n_in, n_out), has_bias in zip(pairwise(sizes), biases, strict=True):
+            middle = self.size + n_in * n_out
+            self._spans.append((slice(self.size, middle), (n_out, n_in), has_bias and slice(middle, middle + n_out)))
+            self.size = middle + has_bias * n_out
+
+    def layers(self, vector: Array) -> list[Layer]:
+        """Views of a vector, or of each row of a matrix, as (weights, bias or None)."""
+        return [
+            (vector[..., weights].reshape(vector.shape[:-1] + shape), vector[..., bias] if bias else None)
+            for weights, shape, bias in self._spans
+        ]
+
+    def forward(self, layers: list[Layer], inputs: Array) -> list[Array]:
+        """Each layer's input, then the network's output."""
+        flows = [inputs]
+        for weights, bias in layers:
+            if len(flows) > 1:
+                self.activation.apply(flows[-1])
+            flows.append(np.dot(flows[-1], weights.T))
+            if bias is not None:
+                flows[-1] += bias
+        return flows
+
+    def slopes(self, flows: list[Array]) -> list[Array]:
+        """The activation's derivative at each hidden layer."""
+        return [self.activation.slope(hidden) for hidden in flows[1:-1]]
+
+    def tangent(self, layers: list[Layer], flows: list[Array], slopes: list[Array], direction: Array) -> Array:
+        """The outputs' derivative along a direction in weight space: ``t_l = H V' + v + (f' ∘ t_(l−1)) W'``."""
+        tangent = flows[0]
+        for index, (weights, bias) in enumerate(self.layers(direction)):
+            previous, tangent = tangent, np.dot(flows[index], weights.T)
+            if bias is not None:
+                tangent += bias
+            if index:
+                previous *= slopes[index - 1]
+                tangent += np.dot(previous, layers[index][0].T)
+        return tangent
+
+    def backward(self, layers: list[Layer], slopes: list[Array], at_output: Array) -> list[Array]:
+        """Each row's gradient at each layer's output, first layer first: ``D_(l−1) = (D_l W_l) ∘ f'``."""
+        deltas = [at_output]
+        for (weights, _), slope in zip(layers[:0:-1], slopes[::-1], strict=True):
+            deltas.append(np.dot(deltas[-1], weights))
+            deltas[-1] *= slope
+        return deltas[::-1]
+
+    def gradient(self, flows: list[Array], deltas: list[Array], out: list[Layer], rows: slice = slice(None)) -> None:
+        """Write the gradient in the weights, summed over ``rows``, to ``out``."""
+        ones = np.ones(len(deltas[0][rows]), dtype=deltas[0].dtype)
+        for inputs, delta, (weights, bias) in zip(flows, deltas, out, strict=False):
+            np.dot(delta[rows].T, inputs[rows], out=weights)
+            if bias is not None:
+                np.dot(ones, delta[rows], out=bias)
+
+    def row_gradients(self, flows: list[Array], deltas: list[Array], rows: Array, out: Array) -> None:
+        """Write the gradient in the weights of each of ``rows`` to a row of ``out``."""
+        for inputs, delta, (weights, bias) in zip(flows, deltas, self.layers(out), strict=False):
+            np.einsum("no,ni->noi", delta[rows], inputs[rows], out=weights)
+            if bias is not None:
+                bias[...] = delta[rows]

@@ -1,0 +1,47 @@
+"""Basis functions of a batch of points, shape (n, d) to (n, k)."""
+
+import itertools
+
+import numpy as np
+
+from sb3_pg_extras.maths import Array
+
+
+def polynomial(points: Array, degree: int) -> Array:
+    """Every monomial of total degree 0 to ``degree``, lowest first."""
+    columns = [np.ones((len(points), 1))]
+    for power in range(1, degree + 1):
+        factors = list(itertools.combinations_with_replacement(range(points.shape[1]), power))
+        columns.append(points[:, factors].prod(axis=2))
+    return np.hstack(columns)
+
+
+def grid(n_dims: int, size: int) -> Array:
+    """Every vector of ``n_dims`` integers from 0 to ``size`` − 1."""
+    return np.indices((size,) * n_dims).reshape(n_dims, -1).T
+
+
+def fourier(points: Array, frequencies: Array) -> Array:
+    """``cos(π c'x)`` for each row c of ``frequencies``, for x in the unit cube."""
+    return np.cos(np.pi * (points @ frequencies.T))
+
+
+def radial(points: Array, centers: Array, width: float) -> Array:
+    """``exp(−‖x − c‖² / 2 width²)`` for each row c of ``centers``."""
+    squared = np.square(points).sum(axis=1)[:, None] - 2 * points @ centers.T + np.square(centers).sum(axis=1)
+    return np.exp(-squared / (2 * width**2))
+
+
+def one_hot_cells(points: Array, n_bins: int) -> Array:
+    """Which cell holds x, of the unit cube cut into ``n_bins`` along each axis."""
+    n_dims = points.shape[1]
+    cells = np.ravel_multi_index(tuple((points * n_bins).astype(int).T), (n_bins,) * n_dims, mode="clip")
+    return (cells[:, None] == np.arange(n_bins**n_dims)).astype(np.float64)
+
+
+def random_cosines(points: Array, n_features: int) -> Array:
+    """Cosines of fixed random projections of standardised points: their span approximates smooth functions."""
+    rng = np.random.default_rng(0)
+    n_dims = points.shape[1]
+    frequencies = rng.standard_normal((n_dims, n_features)) / np.sqrt(n_dims)
+    return np.cos(points @ frequencies + rng.uniform(0, 2 * np.pi, n_features))

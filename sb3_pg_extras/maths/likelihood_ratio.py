@@ -1,0 +1,76 @@
+"""REINFORCE and GPOMDP. Every baseline for an episode comes from the other episodes alone, so none adds bias."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.returns import centred, discounted_sums, pad_episodes
+
+# Up to this many rows, one matrix product is quicker than two running sums.
+_FEW_ROWS = 128
+
+
+def sum_of_others(terms: Array) -> Array:
+    """Row i is the sum of every row but i. "Total less own row" would lose all precision when one row dominates."""
+    if len(terms) <= _FEW_ROWS:
+        return (1 - np.eye(len(terms), dtype=terms.dtype)) @ terms
+    others = np.zeros_like(terms)
+    others[1:] += np.cumsum(terms[:-1], axis=0)
+    others[:-1] += np.cumsum(terms[:0:-1], axis=0)[::-1]
+    return others
+
+
+def less_mean_of_others(values: Array) -> Array:
+    """``x_i − mean of x_j over j ≠ i``, along axis 0."""
+    return centred(values) * len(values) / (len(values) - 1)
+
+
+def optimal_share(n_episodes: int) -> float:
+    """The weight on the optimal baseline, the rest going to the mean.
+
+    Estimated from few episodes, the optimal baseline adds more noise than it removes; the blend beats both.
+    """
+    return n_episodes / (n_episodes + 30)
+
+
+def optimal_baseline_gradient(scores: Array, returns: Array, share: float) -> Array:
+    """``(1/N) Σ_i z_i (R_i − b_i)``, where for each weight ``b_i = Σ_(j≠i) z_j² R_j / Σ_(j≠i) z_j²``.
+
+    :param scores: z, one row an episode, shape (N, p)
+    :param returns: R, shape (N,)
+    :param share: the weight on that baseline; the rest, and all of it where Σ z² = 0, goes to the mean of the others
+    """
+    size = np.ptp(returns)
+    if size == 0:
+        return np.zeros(scores.shape[1])
+    # The estimate ignores a shift of the returns and is linear in their scale, so float32 scores can stay float32.
+    unit = (centred(returns) / size).astype(scores.dtype)
+    excess = less_mean_of_others(unit)
+    # A weight that no other episode moves gets equal, tiny squares, and so the mean baseline.
+    squares = np.square(scores)
+    squares += np.finfo(scores.dtype).tiny ** 0.75
+    baselines = sum_of_others(squares * unit[:, None])
+    baselines /= sum_of_others(squares)
+    total = (share * unit + (1 - share) * excess) @ scores - share * np.einsum("ip,ip->p", scores, baselines)
+    return total.astype(np.float64) * (size / len(returns))
+
+
+def gpomdp_optimal_gradient(traces: Iterable[Array], rewards: Array, share: float) -> Array:
+    """``(1/N) Σ_t Σ_i c_it (r_it − b_it)``: REINFORCE's formula at each t, with a baseline of its own.
+
+    :param traces: c_t, each episode's scores summed up to t, of shape (N, p) for each t in turn
+    :param rewards: shape (N, longest), zero once an episode has ended
+    """
+    terms = (optimal_baseline_gradient(trace, reward, share) for trace, reward in zip(traces, rewards.T, strict=True))
+    return np.asarray(sum(terms))
+
+
+def returns_to_go(rewards: Array, bounds: Array, gamma: float, mean_baseline: bool) -> Array:
+    """``G_t`` for each step, less the mean of the other episodes' at that t, where an ended episode counts as 0."""
+    lengths = np.diff(bounds)
+    padded = pad_episodes(rewards, bounds)
+    if mean_baseline:
+        padded = less_mean_of_others(padded)
+    sums = discounted_sums(padded.T, gamma, np.zeros(padded.shape[1], dtype=bool)).T
+    return sums[np.arange(padded.shape[1]) < lengths[:, None]]

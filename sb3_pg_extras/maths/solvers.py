@@ -1,0 +1,45 @@
+"""Linear solves."""
+
+import numpy as np
+
+from sb3_pg_extras.maths import Array, Product
+
+
+def conjugate_gradients(product: Product, target: Array, damping: float, max_steps: int) -> Array:
+    """Solve ``(A + damping · I) x = target`` from x = 0, for a symmetric A.
+
+    It stops at a small residual, and at curvature that is not positive. SciPy's solver lacks the second stop,
+    which a Fisher matrix needs: it is singular, and rounding can make it indefinite.
+    """
+    solution = np.zeros(len(target))
+    size = np.linalg.norm(target)
+    if not 0 < size < np.inf:
+        return solution
+    residual = direction = target / size
+    squared = 1.0
+    for _ in range(max_steps):
+        image = product(direction) + damping * direction
+        curvature = direction @ image
+        if not 0 < curvature < np.inf:
+            break
+        solution += squared / curvature * direction
+        residual = residual - squared / curvature * image
+        previous, squared = squared, residual @ residual
+        if squared < 1e-10:
+            break
+        direction = residual + squared / previous * direction
+    return solution * size
+
+
+def ridge_regression(rows: Array, targets: Array, relative_ridge: float) -> Array:
+    """``(X'X + κI)⁻¹ X'y`` with κ = ``relative_ridge`` times the mean squared row; zero if X is.
+
+    With fewer rows than columns it solves the equal, smaller system ``X'(XX' + κI)⁻¹ y``.
+    """
+    rows = np.asarray(rows, dtype=np.float64)
+    dual = len(rows) < rows.shape[1]
+    gram = rows @ rows.T if dual else rows.T @ rows
+    ridge = relative_ridge * np.trace(gram) / len(rows)
+    # Least squares, since with no ridge the matrix may be singular.
+    solved = np.linalg.lstsq(gram + ridge * np.eye(len(gram)), targets if dual else targets @ rows, rcond=1e-12)[0]
+    return solved @ rows if dual else solved
