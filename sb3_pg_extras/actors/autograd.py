@@ -1,0 +1,209 @@
+"""The general actor: any policy and any distribution, through ``policy.get_distribution`` and autograd."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.utils import obs_as_tensor
+from torch.distributions import kl_divergence
+
+from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial, join, split
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.base import Policy, factors, masked_distribution
+from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, take
+
+
+class AutogradActor(Actor):
+    """Finds its parameters by differentiating a log-probability, since names say nothing reliable."""
+
+    @th.enable_grad()
+    def __init__(self, policy: Policy) -> None:
+        trainable = {name: parameter for name, parameter in policy.named_parameters() if parameter.requires_grad}
+        policy.set_training_mode(False)
+        examples = obs_as_tensor(example_observations(policy.observation_space, 2), policy.device)
+        distribution = policy.get_distribution(examples)
+        log_prob = distribution.log_prob(distribution.mode().detach()).sum()
+        if not log_prob.requires_grad:
+            raise ValueError("The policy's actor has no trainable parameter: set requires_grad on at least one")
+        gradients = th.autograd.grad(log_prob, list(trainable.values()), allow_unused=True)
+        used = (gradient is not None for gradient in gradients)
+        super().__init__(policy, dict(itertools.compress(trainable.items(), used)))
+
+    def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
+        return AutogradScores(self, observations, actions, offsets)
+
+    def tensors(self, vector: Array) -> list[th.Tensor]:
+        """A vector like θ as tensors like the parameters."""
+        parameters = self.parameters.values()
+        return [th.as_tensor(part).to(like) for part, like in zip(split(parameters, vector), parameters, strict=True)]
+
+    @contextlib.contextmanager
+    def using(self, tensors: list[th.Tensor]) -> Iterator[None]:
+        """Compute with other weights for a moment. The policy's own tensors are set aside, not overwritten."""
+        swaps = [(own, own.data, other) for own, other in zip(self.parameters.values(), tensors, strict=False)]
+        try:
+            for parameter, _, other in swaps:
+                parameter.data = other
+            yield
+        finally:
+            for parameter, own, _ in swaps:
+                parameter.data = own
+
+    def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
+        policy, device, steps = self.policy, self.policy.device, itertools.count()
+        tensors = [] if theta is None else self.tensors(theta)
+        shape = (-1, *(policy.action_space.shape or ()))
+
+        def sample(observations: Observations, offsets: Array | None) -> Array:
+            step = next(steps)
+            with th.no_grad(), self.using(tensors), _drawing_from(rng, device):
+                if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
+                    policy.reset_noise(batch_size(observations))
+                distribution = masked_distribution(policy, obs_as_tensor(observations, device), offsets)
+                return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
+
+        return sample
+
+
+@contextlib.contextmanager
+def _drawing_from(rng: np.random.Generator | None, device: th.device) -> Iterator[None]:
+    """Torch's distributions take no generator, so seed the device's own from ``rng`` and put it back afterwards."""
+    generator = th.default_generator if device.type == "cpu" else _device_generator(device)
+    state = generator.get_state()
+    if rng is not None:
+        generator.manual_seed(rng.bit_generator.random_raw() >> 1)
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+def _device_generator(device: th.device) -> th.Generator:
+    module = th.get_device_module(device)
+    if hasattr(module, "default_generators"):
+        return module.default_generators[device.index or 0]
+    return module._get_default_mps_generator()
+
+
+class AutogradScores(Scores):
+    """Graphs are built when first needed, and kept for the products that follow."""
+
+    def __init__(self, actor: AutogradActor, observations: Observations, actions: Array, offsets: Array | None) -> None:
+        self.n_weights = actor.n_weights
+        self._actor, self._offsets = actor, offsets
+        self._observations = obs_as_tensor(observations, actor.policy.device)
+        self._like = next(iter(actor.parameters.values()))
+        self._actions = self._tensor(actions)
+        if isinstance(actor.policy.action_space, spaces.Discrete):
+            self._actions = self._actions.long().flatten()
+        self._kl_gradient: tuple[Array, th.Tensor] | None = None
+
+    def _tensor(self, values: Array) -> th.Tensor:
+        return th.as_tensor(np.ascontiguousarray(values)).to(self._like)
+
+    def _distribution(self, rows: slice = slice(None)) -> Distribution:
+        """A copy, since SB3 reuses one distribution object for every call."""
+        self._actor.policy.set_training_mode(False)
+        offsets = None if self._offsets is None else self._offsets[rows]
+        return copy.copy(masked_distribution(self._actor.policy, take(self._observations, rows), offsets))
+
+    def _gradient(self, scalar: th.Tensor, create_graph: bool = False) -> th.Tensor:
+        parameters = list(self._actor.parameters.values())
+        parts = th.autograd.grad(
+            scalar, parameters, retain_graph=True, create_graph=create_graph, materialize_grads=True
+        )
+        return th.cat([part.reshape(-1) for part in parts])
+
+    def _weighted_gradient(self, terms: th.Tensor, weights: Array) -> Array:
+        return join([self._gradient(terms @ self._tensor(weights))]).astype(float)
+
+    @functools.cached_property
+    def _current(self) -> Distribution:
+        return self._distribution()
+
+    @functools.cached_property
+    def _frozen(self) -> Distribution:
+        with th.no_grad():
+            return self._distribution()
+
+    @functools.cached_property
+    def _score_sum(self) -> tuple[th.Tensor, th.Tensor]:
+        """Dummy weights c and ``S'c``, whose derivative in c along a vector is ``S vector``."""
+        dummy = self._tensor(np.zeros(len(self._actions))).requires_grad_()
+        return dummy, self._gradient(self._current.log_prob(self._actions) @ dummy, create_graph=True)
+
+    def _entropy(self, distribution: Distribution) -> th.Tensor:
+        """Where it has no closed form, as with squashing, ``−E log π`` from the batch's actions, reweighted."""
+        entropy = distribution.entropy()
+        if entropy is not None:
+            return entropy
+        log_prob = distribution.log_prob(self._actions)
+        return -log_prob * (log_prob - self._frozen.log_prob(self._actions)).exp()
+
+    def _kl(self, other: Distribution) -> th.Tensor:
+        pairs = zip(factors(self._frozen), factors(other), strict=True)
+        return th.cat([_kl(old, new).reshape(len(self._actions), -1) for old, new in pairs], dim=1).sum(dim=1)
+
+    def log_probs(self) -> Array:
+        return join([self._frozen.log_prob(self._actions)])
+
+    def entropy(self) -> Array:
+        return join([self._entropy(self._frozen)]).astype(float)
+
+    def sum(self, weights: Array) -> Array:
+        return self._weighted_gradient(self._current.log_prob(self._actions), weights)
+
+    def _span_sum(self, start: int, stop: int, weights: Array) -> Array:
+        """A forward pass of its own: a backward pass through the whole batch for each span would be quadratic."""
+        rows = slice(start, stop)
+        return join([self._gradient(self._distribution(rows).log_prob(self._actions[rows]) @ self._tensor(weights))])
+
+    def episode_sums(self, weights: Array, bounds: Array) -> Array:
+        return np.stack(
+            [self._span_sum(start, stop, weights[start:stop]) for start, stop in itertools.pairwise(bounds)]
+        )
+
+    def rows(self, steps: Array) -> Array:
+        return np.stack([self._span_sum(step, step + 1, np.ones(1)) for step in steps])
+
+    def dot(self, vector: Array) -> Array:
+        dummy, score_sum = self._score_sum
+        return join(th.autograd.grad(score_sum @ self._tensor(vector), dummy, retain_graph=True)).astype(float)
+
+    def entropy_gradient(self, weights: Array) -> Array:
+        return self._weighted_gradient(self._entropy(self._current), weights)
+
+    def fisher_product(self, vector: Array, weights: Array) -> Array:
+        if self._kl_gradient is None or not np.array_equal(self._kl_gradient[0], weights):
+            kl = self._kl(self._current) @ self._tensor(weights)
+            self._kl_gradient = weights.copy(), self._gradient(kl, create_graph=True)
+        return self._weighted_gradient(self._kl_gradient[1], vector)
+
+    def trial(self, theta: Array) -> Trial:
+        old_log_prob = self._frozen.log_prob(self._actions)
+        with th.no_grad(), self._actor.using(self._actor.tensors(theta)):
+            try:
+                new = self._distribution()
+            except ValueError:
+                # Torch refuses to build a distribution whose parameters have overflowed: that trial is too far.
+                return Trial(*np.full((3, len(self._actions)), np.nan))
+            parts = new.log_prob(self._actions) - old_log_prob, self._kl(new), self._entropy(new)
+            return Trial(*(join([part]).astype(float) for part in parts))
+
+
+def _kl(old: Any, new: Any) -> th.Tensor:
+    """Torch's own gives inf for discrete actions once a probability rounds to 0 or 1, however small the change."""
+    if type(old) is th.distributions.Categorical:
+        return (old.probs * (old.logits - new.logits)).sum(dim=-1)
+    if type(old) is th.distributions.Bernoulli:
+        log = th.nn.functional.logsigmoid
+        sides = ((old.logits, new.logits), (-old.logits, -new.logits))
+        return th.stack([before.sigmoid() * (log(before) - log(after)) for before, after in sides]).sum(dim=0)
+    return kl_divergence(old, new)

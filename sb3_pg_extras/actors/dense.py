@@ -1,0 +1,228 @@
+"""The closed-form actor: NumPy passes through a dense network, with no autograd and no torch call for a step."""
+
+import functools
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common import distributions
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
+from torch import nn
+
+from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial
+from sb3_pg_extras.maths import Array, heads
+from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet
+from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.spaces import Observations, choice_sizes, leaves
+from sb3_pg_extras.policies.structure import is_stock
+
+_ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
+_DISTRIBUTIONS = (
+    distributions.DiagGaussianDistribution,
+    distributions.CategoricalDistribution,
+    distributions.MultiCategoricalDistribution,
+    distributions.BernoulliDistribution,
+)
+# Steps' worth of noise in one draw: a call to the generator costs as much as a layer.
+_NOISE_BLOCK = 128
+
+
+def is_dense(policy: Policy) -> bool:
+    """Whether the closed form computes exactly what the policy does. It goes by exact types, never by subclass."""
+    return (
+        is_stock(policy)
+        and type(policy.action_dist) in _DISTRIBUTIONS
+        and type(policy.mlp_extractor) is MlpExtractor
+        and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
+        and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
+        and all(map(_only_flattens, (policy.pi_features_extractor, policy.vf_features_extractor)))
+        and not any(map(is_image_space, leaves(policy.observation_space).values()))
+        and all(parameter.requires_grad and parameter.is_cpu for parameter in policy.parameters())
+    )
+
+
+def _is_stack(modules: list[nn.Module]) -> bool:
+    """Whether these are Linear layers with one known activation between each two."""
+    activations = {type(module) for module in modules[1::2]}
+    linear = len(modules) % 2 == 1 and all(type(module) is nn.Linear for module in modules[::2])
+    return linear and len(activations) <= 1 and activations <= _ACTIVATIONS.keys()
+
+
+def _only_flattens(extractor: nn.Module) -> bool:
+    if type(extractor) is CombinedExtractor:
+        return all(type(member) is nn.Flatten for member in extractor.extractors.values())
+    return type(extractor) is FlattenExtractor
+
+
+def dense_net(body: nn.Sequential, head: nn.Module) -> tuple[DenseNet, list[nn.Parameter]]:
+    """The shape of a stack that :func:`is_dense` accepts, and its parameters in the order of the flat vector."""
+    layers = [module for module in (*body, head) if isinstance(module, nn.Linear)]
+    sizes = [layers[0].in_features] + [layer.out_features for layer in layers]
+    activation = _ACTIVATIONS[type(body[1])] if len(body) else TANH
+    net = DenseNet(sizes, [layer.bias is not None for layer in layers], activation)
+    return net, [parameter for layer in layers for parameter in layer.parameters()]
+
+
+class DenseActor(Actor):
+    """θ is the log standard deviations, if any, followed by the network's vector."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.net, parameters = dense_net(policy.mlp_extractor.policy_net, policy.action_net)
+        self.n_stds = policy.log_std.numel() if isinstance(policy.action_space, spaces.Box) else 0
+        names = {parameter: name for name, parameter in policy.named_parameters()}
+        ordered = [policy.log_std, *parameters] if self.n_stds else parameters
+        super().__init__(policy, {names[parameter]: parameter for parameter in ordered})
+        self.encode = policy.encoder()
+        self.dtype = policy.numpy_dtype
+
+    def head(self, theta: Array, outputs: Array, offsets: Array | None) -> heads.Head:
+        """The action distributions at the network's outputs."""
+        if self.n_stds:
+            return heads.Gaussian(np.hstack([outputs, np.broadcast_to(theta[: self.n_stds], outputs.shape)]))
+        logits = outputs if offsets is None else outputs + offsets
+        sizes = choice_sizes(self.policy.action_space)
+        return heads.Categorical(logits, sizes) if sizes else heads.Bernoulli(logits)
+
+    def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
+        return DenseScores(self, self.encode(observations), actions.astype(self.dtype), offsets)
+
+    def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
+        """Each head is a choice made on outputs plus noise: Gaussian, Gumbel for a softmax, logistic for bits."""
+        theta = self.read() if theta is None else theta.astype(self.dtype)
+        layers = self.net.layers(theta[self.n_stds :])
+        *hidden, (last, last_bias) = [
+            (np.ascontiguousarray(weights.T), np.zeros((1, len(weights)), self.dtype) if bias is None else bias[None])
+            for weights, bias in layers
+        ]
+        encode, activate, choose = self.encode, self.net.activation.apply, self._chooser()
+        shifts: Iterator[Array] | None = None
+
+        def sample(observations: Observations, offsets: Array | None) -> Array:
+            nonlocal shifts
+            flow = encode(observations)
+            if shifts is None:
+                shifts = self._noisy_biases(rng, theta, last_bias, len(flow))
+            for weights, bias in hidden:
+                flow = flow.dot(weights)
+                flow += bias
+                activate(flow)
+            flow = flow.dot(last)
+            flow += next(shifts)
+            if offsets is not None:
+                flow += offsets
+            return choose(flow)
+
+        return sample
+
+    def _noisy_biases(self, rng: np.random.Generator | None, theta: Array, bias: Array, n_envs: int) -> Iterator[Array]:
+        shape = (_NOISE_BLOCK, n_envs, bias.size)
+        while True:
+            if rng is None:
+                noise = np.zeros(shape)
+            elif self.n_stds:
+                noise = rng.standard_normal(shape) * np.exp(theta[: self.n_stds])
+            else:
+                noise = rng.gumbel(size=shape) if choice_sizes(self.policy.action_space) else rng.logistic(size=shape)
+            yield from (noise + bias).astype(self.dtype)
+
+    def _chooser(self) -> Callable[[Array], Array]:
+        space = self.policy.action_space
+        if isinstance(space, spaces.Discrete):
+            return lambda outputs: outputs.argmax(1)
+        if isinstance(space, spaces.MultiDiscrete):
+            spans = list(pairwise(np.cumsum([0, *space.nvec]).tolist()))
+            return lambda outputs: np.array([outputs[:, start:stop].argmax(1) for start, stop in spans]).T
+        if isinstance(space, spaces.MultiBinary):
+            return lambda outputs: (outputs > 0).astype(self.dtype)
+        shape = (-1, *(space.shape or ()))
+        return lambda outputs: outputs.reshape(shape)
+
+
+class DenseScores(Scores):
+    """One forward pass is cached; each product is then a forward-mode pass, a backward pass, or both."""
+
+    def __init__(self, actor: DenseActor, inputs: Array, actions: Array, offsets: Array | None) -> None:
+        self.n_weights = actor.n_weights
+        self._actor, self._net, self._actions, self._offsets = actor, actor.net, actions, offsets
+        theta = actor.read()
+        self._layers = self._net.layers(theta[actor.n_stds :])
+        self._flows = self._net.forward(self._layers, inputs)
+        self._theta = theta
+        self._head = actor.head(theta, self._flows[-1], offsets)
+
+    @functools.cached_property
+    def _slopes(self) -> list[Array]:
+        return self._net.slopes(self._flows)
+
+    @functools.cached_property
+    def _score(self) -> Array:
+        return self._head.score(self._actions)
+
+    @functools.cached_property
+    def _score_deltas(self) -> tuple[Array, list[Array]]:
+        return self._backward(self._score)
+
+    @functools.cached_property
+    def _precise_head(self) -> heads.Head:
+        """A small KL is a difference of nearly equal numbers, so trials are compared in float64."""
+        return self._actor.head(self._theta, self._flows[-1].astype(float), self._offsets)
+
+    def _backward(self, at_head: Array) -> tuple[Array, list[Array]]:
+        """Each step's gradient in the log standard deviations, and at each layer's output."""
+        n_outputs = self._flows[-1].shape[1]
+        at_output = np.ascontiguousarray(at_head[:, :n_outputs])
+        return at_head[:, n_outputs:], self._net.backward(self._layers, self._slopes, at_output)
+
+    def _sums(self, at_head: Array, weights: Array, bounds: Array | tuple[int, int]) -> Array:
+        at_stds, deltas = self._backward(at_head * weights.astype(at_head.dtype)[:, None])
+        sums = np.empty((len(bounds) - 1, self.n_weights), dtype=at_head.dtype)
+        n_stds = self._actor.n_stds
+        if n_stds:
+            sums[:, :n_stds] = np.add.reduceat(at_stds, bounds[:-1], axis=0)
+        for row, (start, stop) in zip(sums, pairwise(bounds), strict=True):
+            self._net.gradient(self._flows, deltas, self._net.layers(row[n_stds:]), slice(start, stop))
+        return sums
+
+    def _total(self, at_head: Array, weights: Array) -> Array:
+        return self._sums(at_head, weights, (0, len(weights)))[0].astype(float)
+
+    def _tangent(self, vector: Array) -> Array:
+        vector, n_stds = vector.astype(self._actor.dtype), self._actor.n_stds
+        tangent = self._net.tangent(self._layers, self._flows, self._slopes, vector[n_stds:])
+        return np.hstack([tangent, np.broadcast_to(vector[:n_stds], tangent.shape)]) if n_stds else tangent
+
+    def log_probs(self) -> Array:
+        return self._head.log_prob(self._actions)
+
+    def entropy(self) -> Array:
+        return self._precise_head.entropy()
+
+    def sum(self, weights: Array) -> Array:
+        return self._total(self._score, weights)
+
+    def episode_sums(self, weights: Array, bounds: Array) -> Array:
+        return self._sums(self._score, weights, bounds)
+
+    def rows(self, steps: Array) -> Array:
+        at_stds, deltas = self._score_deltas
+        rows = np.empty((len(steps), self.n_weights), dtype=self._actor.dtype)
+        rows[:, : self._actor.n_stds] = at_stds[steps]
+        self._net.row_gradients(self._flows, deltas, steps, rows[:, self._actor.n_stds :])
+        return rows
+
+    def dot(self, vector: Array) -> Array:
+        return np.einsum("nk,nk->n", self._score, self._tangent(vector)).astype(float)
+
+    def entropy_gradient(self, weights: Array) -> Array:
+        return self._total(self._head.entropy_slope(), weights)
+
+    def fisher_product(self, vector: Array, weights: Array) -> Array:
+        return self._total(self._head.fisher(self._tangent(vector)), weights)
+
+    def trial(self, theta: Array) -> Trial:
+        theta = theta.astype(self._actor.dtype)
+        outputs = self._net.forward(self._net.layers(theta[self._actor.n_stds :]), self._flows[0])[-1]
+        old, new = self._precise_head, self._actor.head(theta, outputs.astype(float), self._offsets)
+        return Trial(new.log_prob(self._actions) - old.log_prob(self._actions), old.kl(new), new.entropy())

@@ -1,0 +1,92 @@
+"""The named bases of ``LinearPolicy``. Each builds a function from flat observations (n, d) to features (n, k)."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_pg_extras.maths import Array, features
+
+Basis = Callable[[Array], Array]
+Bounds = Sequence[float] | float | None
+
+#: A grid's size is exponential in the dimension, so a larger basis is refused before it is built.
+MAX_FEATURES = 10_000
+
+
+def identity(space: spaces.Space) -> Basis:
+    """The observation itself; one-hot if it is discrete."""
+    return lambda points: points
+
+
+def polynomial(space: spaces.Space, degree: int = 2) -> Basis:
+    """Every monomial up to a total degree."""
+    _check_size("degree", degree, lambda: math.comb(spaces.flatdim(space) + degree, degree))
+    return lambda points: features.polynomial(points, degree)
+
+
+def radial(
+    space: spaces.Space, n_centers: int = 5, width: float | None = None, low: Bounds = None, high: Bounds = None
+) -> Basis:
+    """Gaussian bumps on a grid of ``n_centers`` a dimension; ``width`` is a share of the range (default: one cell)."""
+    _check_size("n_centers", n_centers, lambda: n_centers ** spaces.flatdim(space))
+    if width is not None and not width > 0:
+        raise ValueError(f"The basis's width must be above 0, not {width!r}")
+    centers = (features.grid(spaces.flatdim(space), n_centers) + 0.5) / n_centers
+    to_cube = _unit_cube(space, low, high)
+    return lambda points: features.radial(to_cube(points), centers, width or 1 / n_centers)
+
+
+def fourier(space: spaces.Space, order: int = 3, low: Bounds = None, high: Bounds = None) -> Basis:
+    """Cosines with every combination of frequencies from 0 to ``order``."""
+    _check_size("order", order, lambda: (order + 1) ** spaces.flatdim(space))
+    frequencies = features.grid(spaces.flatdim(space), order + 1).astype(float)
+    to_cube = _unit_cube(space, low, high)
+    return lambda points: features.fourier(to_cube(points), frequencies)
+
+
+def one_hot(space: spaces.Space, n_bins: int = 5, low: Bounds = None, high: Bounds = None) -> Basis:
+    """A table: one feature for each discrete state, or for each cell of a grid of ``n_bins`` a dimension."""
+    if isinstance(space, spaces.Discrete):
+        return identity(space)
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes = space.nvec.tolist()
+        _check_size("the observation space", 1, lambda: math.prod(sizes))
+        # A state's number is linear in its one-hot factors.
+        places = np.concatenate([np.arange(size) * math.prod(sizes[index + 1 :]) for index, size in enumerate(sizes)])
+        return lambda points: (points @ places)[:, None] == np.arange(math.prod(sizes))
+    _check_size("n_bins", n_bins, lambda: n_bins ** spaces.flatdim(space))
+    to_cube = _unit_cube(space, low, high)
+    return lambda points: features.one_hot_cells(to_cube(points), n_bins)
+
+
+BASES: dict[str, Callable[..., Basis]] = {
+    basis.__name__: basis for basis in (identity, polynomial, radial, fourier, one_hot)
+}
+
+
+def _check_size(name: str, value: int, size: Callable[[], int]) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"The basis's {name} must be a whole number of at least 1, not {value!r}")
+    if size() > MAX_FEATURES:
+        raise ValueError(
+            f"This basis would have about 10^{math.log10(size()):.1f} features, over the limit of {MAX_FEATURES:,}: "
+            f"reduce {name}, or use MlpPolicy"
+        )
+
+
+def _unit_cube(space: spaces.Space, low: Bounds, high: Bounds) -> Basis:
+    """Map each dimension's range onto [0, 1]; a dimension with no bounds is squashed by tanh."""
+    box = spaces.flatten_space(space)
+    assert isinstance(box, spaces.Box)
+    lows, highs = (
+        np.array(own if given is None else given, float) for given, own in ((low, box.low), (high, box.high))
+    )
+    if {lows.shape, highs.shape} - {(), box.shape} or np.any(highs < lows):
+        raise ValueError(f"The basis's low and high each need 1 or {box.shape[0]} numbers, with low below high")
+    # Envs write "no bound" as inf or as the largest float32.
+    bounded = np.maximum(np.abs(lows), np.abs(highs)) < 1e30
+    start = np.where(bounded, lows, 0.0)
+    span = np.where(bounded & (highs > lows), np.where(bounded, highs, 1.0) - start, 1.0)
+    return lambda points: np.where(bounded, np.clip((points - start) / span, 0, 1), (1 + np.tanh(points)) / 2)

@@ -1,0 +1,151 @@
+"""What differs between Gymnasium's spaces: which are supported, how they become vectors, and action masks."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_pg_extras.maths import Array
+
+#: A batch of observations: an array, or one for each key of a Dict space.
+Observations = Any
+
+# Added to a logit, this makes the probability exactly 0 and keeps the products 0 · log 0 finite.
+_FORBIDDEN = -1e30
+
+
+def leaves(space: spaces.Space) -> dict[str | None, spaces.Space]:
+    """The members of a Dict space, or the space itself under the key None."""
+    return dict(space.spaces.items()) if isinstance(space, spaces.Dict) else {None: space}
+
+
+def leaf(observations: Observations, key: str | None) -> Any:
+    """One member of a batch, by a key of :func:`leaves`."""
+    return observations if key is None else observations[key]
+
+
+def map_leaves(function: Callable[..., Any], *batches: Observations) -> Observations:
+    """Apply a function to one or more batches, key by key if they are dicts."""
+    if isinstance(batches[0], dict):
+        return {key: function(*(batch[key] for batch in batches)) for key in batches[0]}
+    return function(*batches)
+
+
+def batch_size(observations: Observations) -> int:
+    """The number of observations in a batch."""
+    return len(next(iter(observations.values())) if isinstance(observations, dict) else observations)
+
+
+def take(observations: Observations, rows: Any) -> Observations:
+    """Some rows of a batch."""
+    return map_leaves(lambda values: values[rows], observations)
+
+
+def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
+    """A batch in the env's own shapes: SB3's buffer keeps a Discrete observation in a column."""
+    shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
+    return shaped.get(None, shaped)
+
+
+def is_vector(space: spaces.Space) -> bool:
+    """Whether a space holds real numbers that are not an image."""
+    return isinstance(space, spaces.Box) and not is_image_space(space)
+
+
+def first_value(space: spaces.Space) -> Any:
+    """What a discrete space counts from. SB3's networks count from 0."""
+    return getattr(space, "start", 0)
+
+
+def choice_sizes(space: spaces.Space) -> list[int]:
+    """The number of values of each choice in a Discrete or MultiDiscrete space; empty for any other."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.tolist() if isinstance(space, spaces.MultiDiscrete) else []
+
+
+def check_supported(observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    """Refuse, by name, a space that the policies cannot take."""
+    parts = [("observation", space) for space in leaves(observation_space).values()] + [("action", action_space)]
+    for role, space in parts:
+        known = isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+        nested_choices = isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim > 1
+        nested_bits = isinstance(space, spaces.MultiBinary) and role == "action" and not isinstance(space.n, int)
+        if not known or nested_choices or nested_bits:
+            wrapper = "FlattenObservation" if role == "observation" else "TransformAction"
+            raise ValueError(
+                f"The {role} space {space} is not supported: use Box, Discrete, or a flat MultiDiscrete or "
+                f"MultiBinary (or a Dict of them, for observations), for example through gymnasium.wrappers.{wrapper}"
+            )
+    if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
+        raise ValueError(f"The action space {action_space} is not bounded: give it finite bounds, however wide")
+
+
+def flatten(observations: Array, space: spaces.Space) -> Array:
+    """One row an observation, with choices one-hot, as SB3's networks see them."""
+    rows = observations.reshape(len(observations), -1)
+    sizes = choice_sizes(space)
+    if not sizes:
+        return rows
+    indices = rows.astype(int) - first_value(space)
+    if (indices < 0).any() or (indices >= sizes).any():
+        raise ValueError(f"The env gave an observation outside its space, {space}: correct one or the other")
+    encoded = np.zeros((len(rows), sum(sizes)), dtype=np.float32)
+    encoded[np.arange(len(rows))[:, None], indices + np.cumsum([0, *sizes[:-1]])] = 1
+    return encoded
+
+
+def env_action_map(space: spaces.Space, squashed: bool) -> Callable[[Array], Array]:
+    """The function from a batch of the policy's samples to members of the action space."""
+    if not isinstance(space, spaces.Box):
+        start = first_value(space)
+        if np.any(start) or space.dtype != np.int64:
+            return lambda actions: (actions + start).astype(space.dtype)
+        return lambda actions: actions
+    low, high, whole = space.low, space.high, not np.issubdtype(space.dtype, np.floating)
+
+    def bound(actions: Array) -> Array:
+        if squashed:
+            actions = low + (actions + 1) / 2 * (high.astype(float) - low)
+        if whole:
+            actions = np.rint(actions)
+        # np.clip takes several times as long on arrays this small.
+        return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)
+
+    return bound
+
+
+def mask_offsets(masks: Any, space: spaces.Space, n_states: int) -> Array:
+    """What to add to the logits so that no forbidden action is drawn.
+
+    :param masks: as in sb3-contrib: for each state, true for each allowed value of each choice in turn.
+        A binary action is a choice of two.
+    """
+    sizes = [2] * int(np.prod(space.n)) if isinstance(space, spaces.MultiBinary) else choice_sizes(space)
+    if not sizes:
+        raise ValueError(f"Action masks need discrete actions, not {space}: leave them out")
+    allowed = np.asarray(masks, dtype=bool)
+    if allowed.size != n_states * sum(sizes):
+        raise ValueError(
+            f"An action mask for {space} has {sum(sizes)} entries, but the masks for {n_states} observation(s) "
+            f"have shape {allowed.shape}: give one entry for each value of each choice"
+        )
+    allowed = allowed.reshape(n_states, -1)
+    possible = np.logical_or.reduceat(allowed, np.cumsum([0, *sizes[:-1]]), axis=1)
+    if not possible.all():
+        raise ValueError(
+            f"The action mask of env {np.argmin(possible.all(axis=1))} leaves no legal action: "
+            "allow at least one, or end the episode first"
+        )
+    offsets = np.where(allowed, 0, _FORBIDDEN).astype(np.float32)
+    return offsets[:, 1::2] - offsets[:, ::2] if isinstance(space, spaces.MultiBinary) else offsets
+
+
+def example_observations(space: spaces.Space, n_states: int) -> Observations:
+    """A batch of valid observations, drawn without disturbing the space's own random stream."""
+    space = copy.deepcopy(space)
+    space.seed(0)
+    return map_leaves(lambda *samples: np.stack(samples), *(space.sample() for _ in range(n_states)))
