@@ -1,0 +1,105 @@
+"""Episodic natural actor-critic (Peters and Schaal, 2008)."""
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.actors.critic import state_vectors
+from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import Step, natural_step
+from sb3_pg_extras.maths import Array, compatible
+from sb3_pg_extras.maths.likelihood_ratio import (
+    returns_to_go,
+)
+from sb3_pg_extras.maths.solvers import conjugate_gradients
+from sb3_pg_extras.policies.spaces import take
+
+
+class ENAC(EpisodicAlgorithm):
+    """Fit ``R_i = ψ_i'w + φ(s_0i)'v`` over N episodes, where ``ψ = Σ γ^t u_t``. Then w is the natural gradient.
+
+    The ridge regression is solved in its N × N dual form, so a neural policy costs little more than a linear one.
+
+    :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
+        ``θ += learning_rate · w`` instead.
+    :param n_episodes: N, the episodes in a batch, over all envs
+    :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
+    :param ridge: as a share of the mean squared ψ. With more weights than episodes, a small one fits noise.
+    :param baseline_degree: φ is the polynomials of the start state up to this degree. ``"auto"`` takes whichever of
+        0, 1 and 2 best predicts each return from the other episodes.
+    :param regression: ``"least_squares"``, exact when γ = 1; ``"instrumented"``, exact for any γ, with more episodes
+        than weights; or ``"time_variant"``, with a baseline for each step in place of φ, and ``ridge`` as the damping
+    :param damping: added to the curvature that scales the step, which caps its length where the policy saturates
+    :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    :param kwargs: see :class:`PolicyGradient`
+    """
+
+    natural = True
+    optional_arguments = ("learning_rate",)
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled | None = None,
+        n_episodes: int = 10,
+        gamma: float = 1.0,
+        target_kl: Scheduled = 0.01,
+        ridge: float = 1.0,
+        baseline_degree: int | str = "auto",
+        regression: str = "least_squares",
+        damping: float = 0.1,
+        max_episode_length: int = MAX_EPISODE_LENGTH,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.target_kl, self.ridge, self.damping = target_kl, ridge, damping
+        self.baseline_degree, self.regression = baseline_degree, regression
+        super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.require_episodes(3, "to fit a baseline and still have a slope")
+        n_weights = make_actor(self.policy).n_weights
+        if self.regression == "instrumented":
+            refuse_dense("regression='instrumented'", n_weights, "regression='least_squares'")
+            self.require_episodes(n_weights + 1, f"for regression='instrumented' with {n_weights} weights")
+        elif self.regression == "least_squares":
+            refuse_dense("The regression", min(n_weights, self.n_episodes), "a smaller n_episodes")
+
+    def estimate(self, batch: Batch) -> Array:
+        if self.regression == "time_variant":
+            return self._time_variant(batch)
+        scores = batch.scores.episode_sums(batch.discounts, batch.bounds)
+        instrumented = self.regression == "instrumented"
+        instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
+        basis = self._start_basis(batch)
+        return compatible.episodic_natural_gradient(scores, batch.episode_returns, basis, self.ridge, instruments)
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)
+        return natural_step(batch, direction, self.scheduled("target_kl"), step_size, self.damping)
+
+    def _start_basis(self, batch: Batch) -> Array:
+        starts = state_vectors(self.policy, take(batch.observations, batch.bounds[:-1]))
+        if isinstance(self.baseline_degree, str):
+            return compatible.best_start_basis(starts, batch.episode_returns)
+        basis = compatible.start_basis(starts, self.baseline_degree)
+        if basis is None:
+            raise ValueError(
+                f"baseline_degree={self.baseline_degree} has too many features for {batch.n_episodes} episodes, and "
+                "would explain every return: raise n_episodes, or use baseline_degree='auto'"
+            )
+        return basis
+
+    def _time_variant(self, batch: Batch) -> Array:
+        """The Fisher matrix's inverse times GPOMDP's estimate with the mean baseline."""
+        weights = batch.discounts / len(batch)
+        gradient = batch.scores.sum(
+            weights * returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=True)
+        )
+        return conjugate_gradients(lambda x: batch.scores.fisher_product(x, weights), gradient, self.ridge, 15)

@@ -1,0 +1,90 @@
+"""Finite-difference policy gradient (Peters and Schaal, 2008), with the step of ARS (Mania et al., 2018)."""
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import Step, fixed_step
+from sb3_pg_extras.maths import Array, perturbation
+from sb3_pg_extras.maths.returns import spread
+
+
+class FDPG(PerturbationAlgorithm):
+    """Estimate the gradient from ``y = (R(θ + hε) − R(θ − hε)) / 2`` over M pairs. The bias is of order h².
+
+    The step is ``θ += learning_rate · 2h ĝ / (spread of the returns)``, which for SPSA is that of ARS.
+
+    :param learning_rate: a number or a schedule
+    :param n_delta: M, the pairs in a batch. Envs beyond this number stand idle.
+    :param delta_std: h, or a schedule
+    :param n_top: learn from only this many pairs, those with the best returns, as ARS does. It adds bias.
+    :param differences: ``"spsa"``: each entry of ε is ±1, and ``ĝ = mean(y ε) / h``. ``"regression"``: ε is normal,
+        and ĝ is the least-squares fit. ``"coordinate"``: one pair for each weight, whatever ``n_delta`` is.
+    :param ridge: for the regression, as a share of the mean squared ε
+    :param deterministic: whether episodes take the most likely action. On a finite MDP the return is then piecewise
+        constant in θ, and only sampled actions give the policy's gradient.
+    :param alive_bonus_offset: added to each reward for learning; -1 removes an alive bonus of 1
+    :param common_random_numbers: whether both members of a pair meet the same random numbers
+    :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    :param kwargs: see :class:`PolicyGradient`
+    """
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled = 0.02,
+        n_delta: int = 8,
+        delta_std: Scheduled = 0.05,
+        n_top: int | None = None,
+        gamma: float = 1.0,
+        differences: str = "spsa",
+        ridge: float = 0.0,
+        deterministic: bool = True,
+        alive_bonus_offset: float = 0.0,
+        common_random_numbers: bool = True,
+        max_episode_length: int = MAX_EPISODE_LENGTH,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.differences, self.ridge, self.deterministic = differences, ridge, deterministic
+        episodes = gamma, alive_bonus_offset, common_random_numbers, max_episode_length
+        super().__init__(policy, env, learning_rate, n_delta, delta_std, n_top, *episodes, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        n_weights = make_actor(self.policy).n_weights
+        if self.differences == "regression":
+            refuse_dense("The regression", min(n_weights, self.n_delta), "differences='spsa'")
+        elif self.differences == "coordinate":
+            refuse_dense("differences='coordinate'", n_weights, "differences='spsa'")
+            if self.n_top is not None:
+                raise ValueError("n_top does not apply to differences='coordinate', which needs every pair: drop it")
+
+    def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
+        if self.differences == "coordinate":
+            return np.eye(n_weights, dtype=np.int8)
+        if self.differences == "regression":
+            return rng.standard_normal((self.n_delta, n_weights))
+        return rng.integers(2, size=(self.n_delta, n_weights), dtype=np.int8) * 2 - 1
+
+    def estimate(self, batch: Batch) -> Array:
+        (noise, returns), size = self.pairs(batch), self.scheduled("delta_std")
+        if self.differences == "coordinate":
+            gradient = perturbation.half_differences(returns) / size
+        elif self.differences == "regression":
+            gradient = perturbation.regression_gradient(noise, returns, size, self.ridge)
+        else:
+            gradient = perturbation.mirrored_gradient(noise, returns, size)
+        return self.spread_out(batch.actor, gradient)
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        rate, size = self.lr_schedule(self._current_progress_remaining), self.scheduled("delta_std")
+        step = fixed_step(batch.actor, rate * 2 * size * direction / spread(self.pairs(batch).returns))
+        return Step(step.moved, {"delta_std": size})

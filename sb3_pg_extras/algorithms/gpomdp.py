@@ -1,0 +1,76 @@
+"""GPOMDP (Baxter and Bartlett, 2001), with the per-step optimal baseline of Peters and Schaal (2008)."""
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors.dense import DenseActor
+from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.likelihood_ratio import (
+    gpomdp_optimal_gradient,
+    optimal_share,
+    returns_to_go,
+)
+from sb3_pg_extras.maths.returns import pad_episodes
+
+
+class GPOMDP(EpisodicAlgorithm):
+    """``ĝ = (1/N) Σ_i Σ_t c_it (γ^t r_it − b_it)``, where c_t is the sum of the scores up to step t.
+
+    It has REINFORCE's mean and less variance, since no action is credited with a reward that came before it.
+    An episode that has ended counts as going on with no reward.
+
+    :param learning_rate: the optimiser's, or a schedule
+    :param n_episodes: N, the episodes in a batch, over all envs
+    :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
+        ``"none"``. Off the fast path the optimal one would take a backward pass a step, so the mean is used.
+    :param ent_coef: the weight of each step's entropy, in the reward's units
+    :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
+        needs it; leaving it out lets late steps count.
+    :param normalize_gradient: whether the optimiser gets ĝ at unit length, so that the reward's scale cannot matter
+    :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    :param kwargs: see :class:`PolicyGradient`
+    """
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled = 5e-3,
+        n_episodes: int = 10,
+        gamma: float = 1.0,
+        baseline: str = "optimal",
+        ent_coef: float = 0.0,
+        discount_scores: bool = True,
+        normalize_gradient: bool = True,
+        max_episode_length: int = MAX_EPISODE_LENGTH,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.baseline, self.ent_coef = baseline, ent_coef
+        self.discount_scores, self.normalize_gradient = discount_scores, normalize_gradient
+        super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        if self.baseline != "none":
+            self.require_episodes(2, "unless baseline='none', since a lone episode is its own baseline")
+
+    def estimate(self, batch: Batch) -> Array:
+        weights = batch.discounts if self.discount_scores else np.ones(len(batch))
+        if self.baseline == "optimal" and isinstance(batch.actor, DenseActor):
+            # Without the factor γ^t, the discount moves from the rewards into the running sums.
+            traces = batch.scores.running_sums(batch.bounds, decay=1.0 if self.discount_scores else self.gamma)
+            rewards = pad_episodes(weights * batch.rewards, batch.bounds)
+            gradient = gpomdp_optimal_gradient(traces, rewards, optimal_share(batch.n_episodes))
+        else:
+            # The same sum in the other order: Σ_t γ^t u_t G_t.
+            to_go = returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=self.baseline != "none")
+            gradient = batch.scores.sum(weights * to_go) / batch.n_episodes
+        if self.ent_coef:
+            gradient += self.ent_coef * batch.scores.entropy_gradient(weights) / batch.n_episodes
+        return gradient

@@ -1,0 +1,137 @@
+"""Natural actor-critic with LSTD-Q(λ) (Peters and Schaal, 2008)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.actors.critic import state_vectors
+from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.fixed_length import FixedLengthAlgorithm
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import Step, natural_step
+from sb3_pg_extras.maths import Array, compatible, features
+from sb3_pg_extras.maths.returns import discounted_sums
+from sb3_pg_extras.policies.spaces import Observations, as_env_gives
+
+# Up to this many weights, solver="auto" takes the direct solve.
+_FEW_WEIGHTS = 100
+# Beyond this many state dimensions, the default features leave out the quadratic terms, which outgrow a batch.
+_MOST_QUADRATIC_DIMS = 12
+_N_COSINES = 64
+
+
+class NAC(FixedLengthAlgorithm):
+    """Fit ``Q(s, a) = u(s, a)'w + φ(s)'v`` by LSTD-Q(λ), where u is the score. Then w is the natural gradient.
+
+    The critic is solved afresh for each batch; the policy's value network is not used.
+
+    :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
+        ``θ += learning_rate · w`` instead.
+    :param n_steps: the steps from each env in a batch
+    :param gae_lambda: λ
+    :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
+    :param critic_features: φ: ``"linear"``, ``"quadratic"``, ``"fourier"`` (quadratic terms and random cosines), or
+        a function from a NumPy batch of observations to features (n, k). A constant is always included.
+    :param damping: the ridge on w, also added to the curvature that scales the step
+    :param solver: ``"direct"``; ``"gmres"``, which builds no matrix of scores; or ``"auto"``, direct up to 100
+        weights
+    :param gmres_max_steps: the most products in a matrix-free solve
+    :param forgetting: the share of earlier batches' statistics that is kept. It needs the direct solve, trades bias for
+        variance, and holds the observation statistics fixed after the warm-up.
+    :param discount_scores: whether step t's score carries the factor γ^t
+    :param kwargs: see :class:`PolicyGradient`
+    """
+
+    natural = True
+    optional_arguments = ("learning_rate",)
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled | None = None,
+        n_steps: int = 2048,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        target_kl: Scheduled = 0.01,
+        critic_features: str | Callable[[Observations], Array] = "fourier",
+        damping: float = 0.1,
+        solver: str = "auto",
+        gmres_max_steps: int = 20,
+        forgetting: float = 0.0,
+        discount_scores: bool = False,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.target_kl, self.critic_features, self.damping = target_kl, critic_features, damping
+        self.solver, self.gmres_max_steps, self.forgetting = solver, gmres_max_steps, forgetting
+        self._system: Array | float = 0.0
+        self._system_steps = 0.0
+        super().__init__(policy, env, learning_rate, n_steps, gamma, gae_lambda, discount_scores, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.forgetting and self.solver == "gmres":
+            raise ValueError("forgetting needs the matrix that solver='gmres' never builds: use solver='direct'")
+        if self._solves_directly(n_weights := make_actor(self.policy).n_weights):
+            refuse_dense("The direct solve", n_weights, "solver='gmres' with forgetting=0")
+
+    def estimate(self, batch: Batch) -> Array:
+        weights = self.step_weights(batch) * len(batch)
+
+        def trace(terms: Array) -> Array:
+            return (discounted_sums(terms, self.gamma * self.gae_lambda, batch.stops).T * weights).T
+
+        here, differences = self._features(batch)
+        project = compatible.lstd_projection(here, differences, trace)
+        surprise = project(batch.rewards)
+        if compatible.explains_everything(surprise, trace(batch.rewards)):
+            return np.zeros(batch.actor.n_weights)
+        if not self._solves_directly(batch.actor.n_weights):
+            return compatible.solve_matrix_free(
+                lambda x: batch.scores.sum(project(batch.scores.dot(x)) / len(batch)),
+                batch.scores.sum(surprise / len(batch)),
+                self.damping,
+                self.gmres_max_steps,
+            )
+        system = compatible.lstd_system(
+            batch.scores.rows(np.arange(len(batch))), here, differences, batch.rewards, trace
+        )
+        system += self.forgetting * self._system
+        n_steps = len(batch) + self.forgetting * self._system_steps
+        if self.forgetting:
+            self._system, self._system_steps = system, n_steps
+        return compatible.solve_lstd_system(system / n_steps, batch.actor.n_weights, self.damping)
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)
+        return natural_step(batch, direction, self.scheduled("target_kl"), step_size, self.damping)
+
+    def _solves_directly(self, n_weights: int) -> bool:
+        return self.solver == "direct" or (self.solver == "auto" and (n_weights <= _FEW_WEIGHTS or self.forgetting > 0))
+
+    def _moves_statistics(self) -> bool:
+        return super()._moves_statistics() and not self.forgetting
+
+    def _features(self, batch: Batch) -> tuple[Array, Array]:
+        """``φ(s_t)`` and ``φ(s_t) − γ φ(s_(t+1))``, where φ is 0 after termination."""
+        here = self._phi(batch.observations)
+        after = np.roll(here, -1, axis=0)
+        after[batch.stops] = self._phi(batch.final_observations) * ~batch.terminated[:, None]
+        return here, here - self.gamma * after
+
+    def _phi(self, observations: Observations) -> Array:
+        if callable(self.critic_features):
+            states = np.asarray(self.critic_features(as_env_gives(observations, self.observation_space)), dtype=float)
+        else:
+            states = state_vectors(self.policy, observations)
+        n_dims, rich = states.shape[1], self.critic_features == "fourier"
+        degree = 2 if self.critic_features == "quadratic" or (rich and n_dims <= _MOST_QUADRATIC_DIMS) else 1
+        refuse_dense("The critic", math.comb(n_dims + degree, degree), "a function with fewer as critic_features")
+        terms = features.polynomial(states, degree)
+        return np.hstack([terms, features.random_cosines(states, _N_COSINES)]) if rich else terms

@@ -1,0 +1,54 @@
+"""Actor-critic with TD(λ) (Sutton and Barto, 2018)."""
+
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.maths import Array
+
+
+class TDActorCritic(ActorCriticAlgorithm):
+    """``ĝ = (1/n) Σ_t [γ^t] u_t Â_t``, where ``Â_t = δ_t + γλ Â_(t+1)`` sums the critic's TD errors δ.
+
+    Within a batch this equals the eligibility-trace form ``Σ δ_t e_t``. The critic is fitted to ``Â_t + V(s_t)``.
+
+    :param learning_rate: the optimiser's, for the actor and the critic; or a schedule
+    :param n_steps: the steps from each env in a batch
+    :param batch_size: the size of the critic's minibatches
+    :param n_critic_updates: the critic's passes over each batch
+    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
+    :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
+    :param ent_coef: the weight of an entropy bonus
+    :param discount_scores: whether step t's score carries the factor γ^t
+    :param normalize_gradient: whether the optimiser gets ĝ at unit length, so that the reward's scale cannot matter
+    :param kwargs: see :class:`PolicyGradient`
+    """
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled = 2e-3,
+        n_steps: int = 512,
+        batch_size: int = 128,
+        gamma: float = 0.99,
+        n_critic_updates: int = 5,
+        gae_lambda: float = 0.95,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        discount_scores: bool = False,
+        normalize_gradient: bool = True,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.normalize_gradient = normalize_gradient
+        critic = batch_size, gamma, n_critic_updates, gae_lambda
+        super().__init__(
+            policy, env, learning_rate, n_steps, *critic, normalize_advantage, ent_coef, discount_scores, **kwargs
+        )
+
+    def estimate(self, batch: Batch) -> Array:
+        return self.policy_gradient(batch)

@@ -1,0 +1,254 @@
+"""The base class of every algorithm: collect, estimate, step."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
+from typing_extensions import Self
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.core.batch import Batch, Stored, read_batch, store
+from sb3_pg_extras.core.loop import StepLoop, drop_unread_replies, restart
+from sb3_pg_extras.core.rollout import Rollout, Wave, concatenate
+from sb3_pg_extras.core.saving import SavedModel
+from sb3_pg_extras.core.step_locals import RootCallback
+from sb3_pg_extras.core.steps import Step, optimizer_step
+from sb3_pg_extras.core.transaction import all_or_nothing, restore_attributes
+from sb3_pg_extras.core.vec_normalize import frozen_statistics, read_statistics, write_statistics
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.structure import update_statistics
+
+# Where the env stands, and what was last collected from it.
+_ENV_POSITION = ("_last_obs", "_last_episode_starts", "_episode_ages", "_stored")
+
+
+class PolicyGradient(SavedModel):
+    """A method says what to collect (``waves``), which way is uphill (``estimate``) and how far to go (``step``).
+
+    Every algorithm takes these arguments. All but ``normalize_observations`` mean what they mean in SB3.
+
+    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``, or a subclass of
+        ``ActorCriticPolicy``
+    :param env: an env, a ``VecEnv`` or a Gymnasium id. If it has ``action_masks()``, they are obeyed.
+    :param gamma: the discount
+    :param normalize_observations: whether the policy carries running statistics of its non-image Box observations.
+        It is off when the env's ``VecNormalize`` already normalises them.
+    :param use_sde: state-dependent exploration, for the fixed-length methods only
+    :param sde_sample_freq: the steps between draws of its noise; -1 draws once a rollout
+    :param rollout_buffer_class: the buffer that each update reads
+    :param rollout_buffer_kwargs: its extra arguments
+    :param stats_window_size: the episodes that the logged means cover
+    :param tensorboard_log: a folder for TensorBoard
+    :param policy_kwargs: the policy's arguments
+    :param verbose: 1 prints the log
+    :param seed: for the model's own random stream, the env and the initial weights
+    :param device: with ``"auto"``, a small dense policy stays on the CPU
+    """
+
+    #: Whether ``estimate`` returns a natural gradient.
+    natural: ClassVar[bool] = False
+    #: Whether the estimate is built from the scores of the policy's own random actions.
+    uses_scores: ClassVar[bool] = True
+    #: Whether the method fits the policy's value network.
+    has_critic: ClassVar[bool] = False
+    #: Whether step t's score carries the factor γ^t, as the gradient of the discounted return needs.
+    discount_scores = True
+    #: Whether the optimiser gets the direction at unit length.
+    normalize_gradient = True
+
+    _episode_ages: Array | int = 0
+    _stored: Stored | None = None
+    _collecting = False
+    _last_statistics = None
+
+    @abstractmethod
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[Wave]:
+        """What to collect for one batch."""
+
+    @abstractmethod
+    def warm_up_wave(self, actor: Actor, rng: np.random.Generator) -> Wave:
+        """What to collect to set a fresh policy's observation statistics."""
+
+    @abstractmethod
+    def estimate(self, batch: Batch) -> Array:
+        """The ascent direction, as a flat vector over the actor's weights, in the reward's own units."""
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        """Move along a finite direction; by default, with ``policy.optimizer``."""
+        return optimizer_step(batch.actor, direction, self.normalize_gradient)
+
+    def fit_critic(self, batch: Batch) -> dict[str, float]:
+        """Fit the critic, if the method has one, and return what to log."""
+        return {}
+
+    def learn(
+        self,
+        total_timesteps: int = 100_000,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """As in SB3. After an exception or Ctrl-C the model holds its last complete update, and can go on."""
+        env = self._require_env()
+        try:
+            if self._last_obs is None:
+                drop_unread_replies(env)
+                if self._n_rollouts and not reset_num_timesteps:
+                    restart(self)
+            name = tb_log_name or type(self).__name__
+            return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        except BaseException:
+            self._roll_back()
+            raise
+
+    def estimate_gradient(self) -> dict[str, Array]:
+        """Collect one fresh batch and return the method's ascent direction, before any step rule.
+
+        It changes no weight, statistic or counter, and not the random stream that training uses.
+
+        :return: an array for each of the actor's entries in ``policy.named_parameters()``
+        """
+        env, attributes = self._require_env(), dict(vars(self))
+        if self._collecting:
+            raise RuntimeError("estimate_gradient() would cut into this rollout: call it from on_rollout_start")
+        try:
+            with frozen_statistics(env):
+                self._collect(StepLoop(self, env, None, report=False), self.rollout_buffer, self._probe_stream)
+            batch = self._batch()
+            return batch.actor.named(self.estimate(batch))
+        except BaseException:
+            self._last_obs = None
+            raise
+        finally:
+            restore_attributes(self, attributes | {name: getattr(self, name) for name in _ENV_POSITION})
+
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
+        """Fill the buffer with one batch, of the size that the method's own arguments give."""
+        callback.update_locals({"env": env, "rollout_buffer": rollout_buffer, "n_rollout_steps": n_rollout_steps})
+        # Schedules are read before the batch and not after it, so that the last update is not made at zero.
+        super()._update_current_progress_remaining(self.num_timesteps if self._n_updates else 0, self._total_timesteps)
+        if self._needs_warm_up():
+            if not self._rollout(env, callback, rollout_buffer, warm_up=True):
+                return False
+            with all_or_nothing(self):
+                assert self.policy.normalizer is not None
+                self.policy.normalizer.update(self._batch().observations)
+                self._last_complete = None
+            restart(self)
+        return self._rollout(env, callback, rollout_buffer, warm_up=False)
+
+    def train(self) -> None:
+        """One update from the rollout buffer."""
+        with all_or_nothing(self):
+            batch = self._batch()
+            if self.learning_rate is not None:
+                self._update_learning_rate(self.policy.optimizer)
+            direction = self.estimate(batch) if self._explores() else np.zeros(batch.actor.n_weights)
+            if np.shape(direction) != (batch.actor.n_weights,):
+                raise ValueError(f"estimate() must return {batch.actor.n_weights} numbers, not {np.shape(direction)}")
+            logs = {"gradient_norm": float(np.linalg.norm(direction))}
+            if self.uses_scores:
+                logs["entropy_loss"] = -float(batch.scores.entropy().mean())
+            step = self.step(batch, direction if np.isfinite(logs["gradient_norm"]) else np.zeros_like(direction))
+            logs |= step.logs | self.fit_critic(batch) | {"skipped_update": float(not step.moved)}
+            if step.moved and self._moves_statistics():
+                update_statistics(self.policy, batch.observations)
+            self._n_updates += 1
+            self._last_complete = None
+        self._log(logs)
+
+    def _log(self, logs: dict[str, float]) -> None:
+        if hasattr(self.policy, "log_std"):
+            logs["std"] = self.policy.log_std.exp().mean().item()
+        for name, value in logs.items():
+            self.logger.record(f"train/{name}", value)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _moves_statistics(self) -> bool:
+        return self.normalize_observations
+
+    def _explores(self) -> bool:
+        """False once a Gaussian's noise is lost in the rounding of its mean, which leaves the scores meaningless."""
+        log_std = getattr(self.policy, "log_std", None)
+        if log_std is None or self.use_sde or not self.uses_scores:
+            return True
+        return bool(log_std.min() > np.log(8 * np.finfo(self.policy.numpy_dtype).eps))
+
+    def _rollout(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, warm_up: bool) -> bool:
+        """One rollout as callbacks see it."""
+        wrapper = self.get_vec_normalize_env()
+        self._last_statistics = None if wrapper is None else read_statistics(wrapper)
+        self._last_complete = {"num_timesteps": self.num_timesteps, "_n_rollouts": self._n_rollouts}
+        buffer.reset()
+        callback.on_rollout_start()
+        self._collecting, loop = True, StepLoop(self, env, callback, report=not warm_up)
+        rollout = self._collect(loop, buffer, self._stream("actions"), warm_up)
+        if rollout is None:
+            self._collecting, self._last_complete = False, None
+            return False
+        self._n_rollouts += 1
+        if not self.bootstraps:
+            self.logger.record("rollout/dropped_steps", 1 - len(rollout.times) / (loop.n_steps * env.num_envs))
+        callback.update_locals({"n_steps": loop.n_steps})
+        callback.on_rollout_end()
+        self._collecting = False
+        return True
+
+    def _collect(
+        self, loop: StepLoop, buffer: RolloutBuffer, rng: np.random.Generator, warm_up: bool = False
+    ) -> Rollout | None:
+        self.policy.set_training_mode(False)
+        actor, parts = make_actor(self.policy), []
+        for wave in [self.warm_up_wave(actor, rng)] if warm_up else self.waves(actor, rng):
+            if (part := loop.run(wave)) is None:
+                return None
+            parts.append(part)
+        rollout = concatenate(parts)
+        buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
+        self._stored = store(buffer, rollout, self.n_envs if self.bootstraps else 1, actor, self.has_critic)
+        return rollout
+
+    def _batch(self) -> Batch:
+        if self._stored is None:
+            raise RuntimeError("There is no batch to learn from: call learn(), or collect_rollouts() first")
+        return read_batch(self.rollout_buffer, self._stored, make_actor(self.policy))
+
+    def _roll_back(self) -> None:
+        """Forget a rollout that was broken off. The env may be anywhere, so the next one resets it."""
+        wrapper = self.get_vec_normalize_env()
+        if self._last_complete is not None:
+            vars(self).update(self._last_complete)
+            if wrapper is not None and self._last_statistics is not None:
+                write_statistics(wrapper, self._last_statistics)
+        self._last_complete, self._last_obs, self._collecting = None, None, False
+
+    def _require_env(self) -> VecEnv:
+        if self.env is None:
+            raise ValueError("This model has no env: load it with env=..., or call set_env")
+        return self.env
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self._last_obs is None:
+            self._episode_ages = 0
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        root = RootCallback([super()._init_callback(callback, progress_bar)])
+        root.model = self
+        return root
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """SB3 calls this after a rollout; :meth:`collect_rollouts` has already set the progress."""
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_stored", "_collecting", "_last_statistics"]

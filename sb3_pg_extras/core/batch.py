@@ -1,0 +1,197 @@
+"""From a rollout into SB3's buffer, and from the buffer, as callbacks left it, into the batch that estimators read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+
+from sb3_pg_extras.actors.base import Actor, Scores
+from sb3_pg_extras.actors.critic import predict_values
+from sb3_pg_extras.core.rollout import Rollout
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.returns import discounted_sums, td_advantages
+from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
+
+
+@dataclass(frozen=True)
+class Batch:
+    """n steps, laid episode after episode. In a fixed-length rollout an "episode" may be only part of one.
+
+    :param actions: as the policy drew them, before any clipping; shape (n, action dimensions)
+    :param rewards: raw, with no value added at a time limit
+    :param advantages: TD(λ) advantages; with no critic, discounted returns to go
+    :param returns: the critic's targets
+    :param times: each step's t, from 0 at the start of its episode
+    :param bounds: episode i is the steps from ``bounds[i]`` up to ``bounds[i + 1]``
+    :param terminated: for each episode, whether it ended for good and not by a time limit or the rollout's end
+    :param final_observations: for each episode that did not terminate, the observation after its last step
+    :param offsets: what the action masks add to the logits
+    """
+
+    actor: Actor
+    gamma: float
+    observations: Observations
+    actions: Array
+    rewards: Array
+    advantages: Array
+    returns: Array
+    values: Array
+    times: Array
+    bounds: Array
+    terminated: Array
+    final_observations: Observations
+    offsets: Array | None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def n_episodes(self) -> int:
+        """N."""
+        return len(self.bounds) - 1
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The policy at these steps: sums of ∇ log π, and Fisher-vector products."""
+        return self.scores_at(slice(None))
+
+    def scores_at(self, steps: slice) -> Scores:
+        """The policy at some of the steps."""
+        offsets = None if self.offsets is None else self.offsets[steps]
+        return self.actor.at(take(self.observations, steps), self.actions[steps], offsets)
+
+    @cached_property
+    def discounts(self) -> Array:
+        """γ^t for each step."""
+        return self.gamma**self.times
+
+    @cached_property
+    def stops(self) -> Array:
+        """True at each episode's last step."""
+        return _marks(self.bounds[1:] - 1, len(self))
+
+    @cached_property
+    def episode_returns(self) -> Array:
+        """``R = Σ γ^t r_t`` for each episode."""
+        return self.episode_totals(self.discounts * self.rewards)
+
+    def episode_totals(self, terms: Array) -> Array:
+        """For each episode, the sum of one number a step."""
+        return np.add.reduceat(terms, self.bounds[:-1])
+
+
+class Stored(NamedTuple):
+    """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed."""
+
+    rollout: Rollout
+    rewards: Array
+    advantages: Array
+    returns: Array
+
+
+def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor, has_critic: bool) -> Stored:
+    """Fill the buffer as SB3's loop would have, with values and log-probabilities from one pass over all steps.
+
+    :param n_columns: the number of envs, or 1 for whole episodes packed end to end
+    """
+    size, last_rows = len(rollout.times), np.cumsum(rollout.lengths) - 1
+    values, final_values = np.zeros(size, np.float32), np.zeros(len(last_rows), np.float32)
+    if has_critic:
+        values, final_values = (
+            predict_values(actor, obs) for obs in (rollout.observations, rollout.final_observations)
+        )
+    rewards = rollout.rewards.astype(np.float32)
+    rewards[last_rows] += buffer.gamma * final_values * rollout.truncated
+    log_probs = actor.at(rollout.observations, rollout.actions, rollout.offsets).log_probs()
+
+    def columns(flat: Array) -> Array:
+        return flat.reshape(n_columns, -1, *flat.shape[1:]).swapaxes(0, 1)
+
+    buffer.buffer_size, buffer.n_envs = size // n_columns, n_columns
+    fields = rollout.observations, rollout.actions, rewards, rollout.times == 0, values, log_probs
+    _add_all(buffer, *(map_leaves(columns, field) for field in fields))
+    lasts = np.searchsorted(last_rows, columns(np.arange(size))[-1])
+    _add_advantages(buffer, final_values[lasts], (rollout.terminated | rollout.truncated)[lasts])
+    written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
+    raw_rewards = rollout.rewards.astype(np.float32).astype(float)
+    return Stored(rollout._replace(observations=None, rewards=raw_rewards), *written)
+
+
+def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
+    actions, rewards, starts, values, log_probs = fields
+    buffer.reset()
+    if isinstance(buffer.action_space, spaces.Box):
+        # In a Box of integers or half floats, the action as drawn would not fit the buffer's type.
+        buffer.actions = buffer.actions.astype(np.promote_types(buffer.actions.dtype, actions.dtype))
+    if type(buffer).add not in (RolloutBuffer.add, DictRolloutBuffer.add):
+        for t in range(buffer.buffer_size):
+            buffer.add(take(obs, t), actions[t], rewards[t], starts[t], th.tensor(values[t]), th.tensor(log_probs[t]))
+        return
+    targets = (
+        buffer.observations,
+        buffer.actions,
+        buffer.rewards,
+        buffer.episode_starts,
+        buffer.values,
+        buffer.log_probs,
+    )
+    for target, field in zip(targets, (obs, *fields), strict=True):
+        map_leaves(lambda into, new: np.copyto(into, new.reshape(into.shape), casting="unsafe"), target, field)
+    buffer.pos, buffer.full = buffer.buffer_size, True
+
+
+def _add_advantages(buffer: RolloutBuffer, last_values: Array, dones: Array) -> None:
+    if type(buffer).compute_returns_and_advantage is not RolloutBuffer.compute_returns_and_advantage:
+        return buffer.compute_returns_and_advantage(th.tensor(last_values), dones)
+    stops = np.vstack([buffer.episode_starts[1:] > 0, dones])
+    buffer.advantages[:] = td_advantages(
+        buffer.rewards, buffer.values, last_values, stops, buffer.gamma, buffer.gae_lambda
+    )
+    buffer.returns[:] = buffer.advantages + buffer.values
+
+
+def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
+    """The batch as the buffer now has it."""
+    rollout, size = stored.rollout, len(stored.rewards)
+
+    def flat(array: Array) -> Array:
+        # The buffer's ``get`` flattens all but the rewards, in place.
+        return array if buffer.generator_ready else _flat(array)
+
+    fields = {name: flat(getattr(buffer, name)).astype(float).ravel() for name in ("advantages", "returns", "values")}
+    rewards = _flat(buffer.rewards).astype(float)
+    for name, field in {"rewards": rewards, **fields}.items():
+        if not np.isfinite(field).all():
+            raise ValueError(f"The rollout buffer's {name} are not all finite: check the callbacks and reward scale")
+    bounds, edit = np.append(0, np.cumsum(rollout.lengths)), rewards - stored.rewards
+    # A callback that changed rewards and recomputed nothing still expects them to count.
+    for name in ("advantages", "returns"):
+        if edit.any() and np.array_equal(fields[name], getattr(stored, name)):
+            fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, _marks(bounds[1:] - 1, size))
+    return Batch(
+        actor=actor,
+        gamma=buffer.gamma,
+        observations=map_leaves(flat, buffer.observations),
+        actions=flat(buffer.actions),
+        rewards=rewards - (stored.rewards - rollout.rewards),
+        times=rollout.times,
+        bounds=bounds,
+        terminated=rollout.terminated,
+        final_observations=rollout.final_observations,
+        offsets=rollout.offsets,
+        **fields,
+    )
+
+
+def _flat(array: Array) -> Array:
+    return array.swapaxes(0, 1).reshape(-1, *array.shape[2:])
+
+
+def _marks(rows: Array, size: int) -> Array:
+    marked = np.zeros(size, dtype=bool)
+    marked[rows] = True
+    return marked

@@ -1,0 +1,126 @@
+"""Methods that learn from fixed-length rollouts."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import explained_variance
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.critic import fit_critic
+from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.rollout import Wave
+from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.moments import Moments, merge_moments
+from sb3_pg_extras.maths.returns import centred, spread
+
+_WARM_UP_STEPS = 256
+_FEWEST_WARM_UP_STEPS = 16
+
+
+class FixedLengthAlgorithm(PolicyGradient):
+    """The base of a method whose batch is ``n_steps`` from each env. At a time limit it bootstraps.
+
+    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
+    :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
+        needs it; leaving it out, as A2C and PPO do, lets late steps count.
+    """
+
+    bootstraps = True
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled | None,
+        n_steps: int,
+        gamma: float,
+        gae_lambda: float,
+        discount_scores: bool,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
+        super().__init__(policy, env, learning_rate, gamma, **kwargs)
+
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[Wave]:
+        return [Wave(actor.sampler(rng, sde_period=self.sde_sample_freq), self.n_steps)]
+
+    def warm_up_wave(self, actor: Actor, rng: np.random.Generator) -> Wave:
+        n_steps = max(min(self.n_steps, math.ceil(_WARM_UP_STEPS / self.n_envs)), _FEWEST_WARM_UP_STEPS)
+        return Wave(actor.sampler(rng, sde_period=self.sde_sample_freq), n_steps)
+
+    def step_weights(self, batch: Batch) -> Array:
+        """``[γ^t] / n``: each step's weight in a mean over the batch."""
+        return (batch.discounts if self.discount_scores else np.ones(len(batch))) / len(batch)
+
+
+class ActorCriticAlgorithm(FixedLengthAlgorithm):
+    """The base of a fixed-length method that fits the policy's value network to TD(λ) returns.
+
+    A subclass writes :meth:`estimate`; the step is then the optimiser's.
+
+    :param learning_rate: the optimiser's, or a schedule
+    :param batch_size: the size of the critic's minibatches
+    :param n_critic_updates: the critic's passes over each batch
+    :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
+    :param ent_coef: the weight of an entropy bonus
+    """
+
+    has_critic = True
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled = 1e-3,
+        n_steps: int = 2048,
+        batch_size: int = 128,
+        gamma: float = 0.99,
+        n_critic_updates: int = 10,
+        gae_lambda: float = 0.95,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        discount_scores: bool = False,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.batch_size, self.n_critic_updates = batch_size, n_critic_updates
+        self.normalize_advantage, self.ent_coef = normalize_advantage, ent_coef
+        self._target_moments = [0, 0.0, 0.0]
+        super().__init__(policy, env, learning_rate, n_steps, gamma, gae_lambda, discount_scores, **kwargs)
+
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        if self.normalize_advantage and self.n_steps * self.n_envs < 2:
+            raise ValueError("normalize_advantage needs two steps in a batch: raise n_steps, or turn it off")
+
+    def advantages(self, batch: Batch) -> tuple[Array, float]:
+        """Â in the reward's own units, and the unit that SB3 would standardise them to."""
+        if self.normalize_advantage:
+            return centred(batch.advantages), spread(batch.advantages)
+        return batch.advantages, 1.0
+
+    def policy_gradient(self, batch: Batch) -> Array:
+        """``(1/n) Σ [γ^t] (u_t Â_t + ent_coef ∇ entropy_t)``."""
+        weights, (advantages, unit) = self.step_weights(batch), self.advantages(batch)
+        gradient = batch.scores.sum(weights * advantages)
+        if self.ent_coef:
+            gradient += self.ent_coef * unit * batch.scores.entropy_gradient(weights)
+        return gradient
+
+    def fit_critic(self, batch: Batch) -> dict[str, float]:
+        logs = {"explained_variance": explained_variance(batch.values, batch.returns)}
+        size, mean, std = merge_moments(Moments(*self._target_moments), batch.returns)  # type: ignore[arg-type]
+        self._target_moments = [size, float(mean), float(std)]
+        rng, firsts = self._stream("critic"), range(0, len(batch), self.batch_size)
+        orders = [rng.permutation(len(batch)) for _ in range(self.n_critic_updates)]
+        if orders:
+            minibatches = [order[first : first + self.batch_size] for order in orders for first in firsts]
+            scale = max(float(std), 1e-3 * abs(float(mean))) or 1.0
+            logs["value_loss"] = fit_critic(batch.actor, batch.observations, batch.returns, scale, minibatches)
+        return logs

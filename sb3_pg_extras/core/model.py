@@ -1,0 +1,209 @@
+"""The lowest base class: arguments, the policy, and the random stream."""
+
+import functools
+import inspect
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+from torch import nn
+
+from sb3_pg_extras.actors.base import join
+from sb3_pg_extras.actors.critic import output_layer
+from sb3_pg_extras.actors.dense import is_dense
+from sb3_pg_extras.core.arguments import RULES, checked, refuse_unknown
+from sb3_pg_extras.core.schedules import Scheduled, value_at
+from sb3_pg_extras.core.vec_normalize import normalizes_observations
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies import POLICIES
+from sb3_pg_extras.policies.base import Policy, extended
+from sb3_pg_extras.policies.spaces import Observations, check_supported
+
+PolicyName = str | type[ActorCriticPolicy]
+
+# Below this many weights, the closed form on the CPU beats the launches and transfers of a GPU.
+_SMALL_POLICY = 1_000_000
+
+
+class Model(OnPolicyAlgorithm):
+    """A subclass sets its own arguments as attributes and then calls this constructor, which checks them all."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict(POLICIES)
+    policy: Policy
+    #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
+    bootstraps: ClassVar[bool] = False
+    #: Arguments that may be None.
+    optional_arguments: ClassVar[Sequence[str]] = ()
+
+    # SB3's constructor sets these whether or not a method has them.
+    n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Scheduled | None,
+        gamma: float,
+        *,
+        normalize_observations: bool = True,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(type(self).__name__, unknown, self.argument_names() - unknown.keys())
+        _check_policy(policy, self.policy_aliases)
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            check_supported(env.observation_space, env.action_space)
+        self.normalize_observations = normalize_observations
+        self._chooses_device = device == "auto"
+        self._entropy: int | None = None
+        self._n_rollouts = 0
+        self._fresh_weights: int | None = None
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,  # type: ignore[arg-type]
+            n_steps=self.n_steps,
+            gamma=gamma,
+            gae_lambda=self.gae_lambda,
+            ent_coef=self.ent_coef,
+            vf_coef=0.0,
+            max_grad_norm=math.inf,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            rollout_buffer_class=rollout_buffer_class,
+            rollout_buffer_kwargs=rollout_buffer_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=_init_setup_model,
+        )
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        """Every keyword that the constructor takes."""
+        constructors = [
+            vars(base)["__init__"] for base in cls.__mro__ if issubclass(base, Model) and "__init__" in vars(base)
+        ]
+        parameters = [parameter for init in constructors for parameter in inspect.signature(init).parameters.values()]
+        return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)} - {"self"}
+
+    def check_arguments(self) -> None:
+        """Raise a ValueError for a senseless value. It runs after ``load`` too; extend it to check combinations."""
+        for name in RULES.keys() & vars(self).keys():
+            if getattr(self, name) is not None or name not in self.optional_arguments:
+                setattr(self, name, checked(name, getattr(self, name)))
+        if self.use_sde and not self.bootstraps:
+            raise ValueError(f"{type(self).__name__} does not take use_sde: it needs independent noise at each step")
+
+    def scheduled(self, name: str) -> float:
+        """The value now of an argument that takes a schedule."""
+        return value_at(name, getattr(self, name), self._current_progress_remaining)
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = functools.partial(value_at, "learning_rate", self.learning_rate or 0.0)
+
+    def _setup_model(self) -> None:
+        self.check_arguments()
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._build_policy()
+        if self.rollout_buffer_class is None:
+            is_dict = isinstance(self.observation_space, spaces.Dict)
+            self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
+        sizes: Any = {"gamma": self.gamma, "gae_lambda": self.gae_lambda, "n_envs": self.n_envs, "device": self.device}
+        self.rollout_buffer = self.rollout_buffer_class(
+            self.n_steps, self.observation_space, self.action_space, **sizes, **self.rollout_buffer_kwargs
+        )
+
+    def _build_policy(self) -> None:
+        policy_class = extended(self.policy_class)
+        # The optimiser's rate is set at each update, so a saved schedule need not run here.
+        self.policy = policy_class(
+            self.observation_space, self.action_space, lambda _: 0.0, use_sde=self.use_sde, **self.policy_kwargs
+        )
+        self.policy.set_training_mode(False)
+        if self._fresh_weights is None and normalizes_observations(self.env):
+            self.normalize_observations = False
+        if self.normalize_observations:
+            self.policy.add_normalizer()
+        if (layer := output_layer(self.policy)) is not None:
+            # A critic that starts at 0 has no scale of its own to drown small rewards in.
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        if self._fresh_weights is None:
+            self._fresh_weights = self._checksum()
+        small = sum(parameter.numel() for parameter in self.policy.parameters()) < _SMALL_POLICY
+        if self._chooses_device and small and is_dense(self.policy):
+            self.device = th.device("cpu")
+        self.policy.to(self.device)
+
+    def _checksum(self) -> int:
+        return zlib.crc32(join(self.policy.parameters()).astype(np.float32).tobytes())
+
+    def _needs_warm_up(self) -> bool:
+        """Setting the statistics changes what the weights mean, which is harmless only while they are random."""
+        normalizer = self.policy.normalizer
+        return normalizer is not None and bool(normalizer.count == 0) and self._checksum() == self._fresh_weights
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the model's own stream, the env, and, as SB3 does, the global generators."""
+        super().set_random_seed(seed)
+        if seed is not None:
+            self.seed = self._entropy = int(seed)
+        elif self._entropy is None:
+            self._entropy = int(np.random.randint(2**31))
+        if seed is not None and self.env is not None and self._n_rollouts:
+            # A resumed run should not meet the first run's start states again.
+            self.env.seed(int(self._stream("env").integers(2**31)))
+        self._probe_stream = self._stream("probe")
+
+    def _stream(self, purpose: str) -> np.random.Generator:
+        """Random numbers that depend on the seed and the count of rollouts alone, so the count is all the state."""
+        assert self._entropy is not None
+        return np.random.default_rng([self._entropy, self._n_rollouts, zlib.crc32(purpose.encode())])
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[Array, ...] | None = None,
+        episode_start: Array | None = None,
+        deterministic: bool = False,
+        action_masks: Array | None = None,
+    ) -> tuple[Array, tuple[Array, ...] | None]:
+        """As in SB3. ``action_masks``, as in sb3-contrib, is true for each action that may be taken."""
+        masks = {} if action_masks is None else {"action_masks": action_masks}
+        return self.policy.predict(observation, state, episode_start, deterministic, **masks)
+
+
+def _check_policy(policy: PolicyName, aliases: dict[str, type[BasePolicy]]) -> None:
+    if isinstance(policy, str):
+        if policy not in aliases:
+            recurrent = " (recurrent policies are not supported)" if "Lstm" in policy else ""
+            raise ValueError(f"Unknown policy {policy!r}{recurrent}: use one of {', '.join(aliases)}, or a class")
+    elif not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
+        raise ValueError(f"The policy {policy!r} is not supported: give a name or a subclass of ActorCriticPolicy")
+    elif "lstm_states" in inspect.signature(policy.get_distribution).parameters:
+        raise ValueError(f"{policy.__name__} is recurrent, which is not supported: stack frames with VecFrameStack")

@@ -1,0 +1,167 @@
+"""Saving, loading and warm starts."""
+
+import copy
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from typing_extensions import Self
+
+from sb3_pg_extras.core.archive import FORMAT_VERSION, Archive, Source, write_atomically
+from sb3_pg_extras.core.arguments import refuse_unknown
+from sb3_pg_extras.core.model import Model
+from sb3_pg_extras.core.schedules import PYTHON, SCHEDULED, SavedSchedule
+from sb3_pg_extras.core.vec_normalize import read_statistics, with_statistics
+from sb3_pg_extras.policies import POLICIES
+
+_POLICY_ENTRIES = ("policy_class", "policy_kwargs", "use_sde", "observation_space", "action_space")
+
+
+class SavedModel(Model):
+    """A model that saves atomically, with no pickled code of this package, and checks what it loads."""
+
+    #: What the env was registered as, and its ``VecNormalize``'s state, when the model was saved.
+    env_id: str | None = None
+    vec_normalize: dict[str, Any] | None = None
+    # The counters as they were after the last complete update, while a rollout or an update is under way.
+    _last_complete: dict[str, Any] | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "lr_schedule", "_chooses_device", "_probe_stream", "_last_complete"]
+
+    def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
+        saved = copy.copy(self)
+        entries = vars(saved)
+        entries.update(self._last_complete or {})
+        entries.update(algorithm=type(self).__name__, format_version=FORMAT_VERSION, python=PYTHON)
+        entries.update(env_id=self.env_id, vec_normalize=self._statistics())
+        if self.policy_class in POLICIES.values():
+            entries["policy_class"] = self.policy_class.__name__
+        for name in SCHEDULED:
+            if callable(entries.get(name)):
+                entries[name] = SavedSchedule.of(name, entries[name])
+        content = io.BytesIO()
+        Model.save(saved, content, exclude, include)
+        write_atomically(path, content.getvalue())
+
+    def _statistics(self) -> dict[str, Any] | None:
+        wrapper = self.get_vec_normalize_env()
+        return self.vec_normalize if wrapper is None else read_statistics(wrapper)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._note_env_id()
+
+    def _note_env_id(self) -> None:
+        """Asked now and not when saving, when the env's processes may be gone."""
+        if self.env is not None and self.env.has_attr("spec"):
+            self.env_id = getattr(self.env.get_attr("spec", 0)[0], "id", None)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
+        env, statistics = self._wrap_env(env, self.verbose), self._statistics()
+        if statistics is not None and (self.env is None or unwrap_vec_normalize(env) is None):
+            env = with_statistics(env, statistics)
+        super().set_env(env, force_reset)
+        self._note_env_id()
+
+    @classmethod
+    def load(
+        cls,
+        path: Source,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """As in SB3. If the model was trained under ``VecNormalize``, ``env`` gets that wrapper and its statistics.
+
+        Loading runs the pickles in the zip, so load only a file that you trust.
+
+        :param kwargs: constructor arguments to change
+        """
+        refuse_unknown(cls.__name__, kwargs, cls.argument_names() - {"policy", "_init_setup_model"})
+        archive = Archive(path)
+        if archive.algorithm() not in cls._loadable_names():
+            raise ValueError(
+                f"{archive.name} was saved by {archive.algorithm()}, not {cls.__name__}: use sb3_pg_extras.load(path), "
+                f"or {cls.__name__}.warm_start(path, env) to start from its policy"
+            )
+        if "stats_window_size" in kwargs:
+            kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
+        if env is not None:
+            env = cls._normalized_as(archive, env)
+        replacements = _replacements(archive, custom_objects or {})
+        try:
+            return super().load(archive, env, device, replacements, print_system_info, force_reset, **kwargs)
+        except (ImportError, KeyError) as error:
+            remedy = "install or import it, or give a replacement in custom_objects"
+            raise ValueError(f"{archive.name} needs something that is missing here ({error}): {remedy}") from error
+
+    @classmethod
+    def _loadable_names(cls) -> list[str]:
+        """A user's subclass loads what its bases saved; one method of this package never loads another's."""
+        own = next(index for index, base in enumerate(cls.__mro__) if base.__module__.startswith("sb3_pg_extras."))
+        return [base.__name__ for base in cls.__mro__[: own + 1]]
+
+    @classmethod
+    def _normalized_as(cls, archive: Archive, env: GymEnv | str) -> VecEnv:
+        wrapped = cls._wrap_env(maybe_make_env(env, verbose=0))
+        statistics = archive.data.get("vec_normalize")
+        return wrapped if statistics is None else with_statistics(wrapped, statistics)
+
+    @classmethod
+    def warm_start(cls, path: Source, env: GymEnv | str, **kwargs: Any) -> Self:
+        """A new model whose policy starts as the one in a zip of PPO, A2C, sb3-contrib's TRPO or this package.
+
+        :param kwargs: constructor arguments; the policy's own come from the zip
+        """
+        archive = Archive(path)
+        unused = dict.fromkeys(archive.data.keys() - set(_POLICY_ENTRIES))
+        data, parameters, _ = load_from_zip_file(archive, custom_objects=_replacements(archive, unused), device="cpu")
+        assert data is not None
+        wrapped = cls._normalized_as(archive, env)
+        was_normalized = archive.data.get("_last_original_obs") is not None
+        if was_normalized and unwrap_vec_normalize(wrapped) is None:
+            raise ValueError(
+                f"{archive.name} was trained under VecNormalize, whose statistics it does not hold: "
+                "pass VecNormalize.load(statistics_path, env) as the env"
+            )
+        check_for_correct_spaces(wrapped, data["observation_space"], data["action_space"])
+        # The saved optimiser's settings belong to the other algorithm.
+        architecture = {
+            name: value for name, value in data["policy_kwargs"].items() if not name.startswith("optimizer")
+        }
+        kwargs["policy_kwargs"] = architecture | (kwargs.get("policy_kwargs") or {})
+        model = cls(kwargs.pop("policy", data["policy_class"]), wrapped, **{"use_sde": data["use_sde"], **kwargs})
+        weights: Any = parameters["policy"]
+        _refuse_mismatch(archive.name, weights, model.policy.state_dict())
+        model.policy.load_state_dict(weights)
+        model._fresh_weights = -1
+        return model
+
+
+def _replacements(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:
+    """What to use in place of the zip's own entries."""
+    archive.refuse_foreign_code(custom_objects)
+    policy = archive.data.get("policy_class")
+    return ({"policy_class": POLICIES[policy]} if isinstance(policy, str) else {}) | custom_objects
+
+
+def _refuse_mismatch(name: str, saved: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> None:
+    for key in sorted(saved.keys() | own.keys()):
+        there, here = (tuple(weights[key].shape) if key in weights else "absent" for weights in (saved, own))
+        if there != here and not key.startswith("normalizer."):
+            raise ValueError(
+                f"The shape of {key} is {there} in {name} and {here} in this policy: "
+                "leave out policy_kwargs, so that the saved ones are used"
+            )

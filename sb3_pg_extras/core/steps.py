@@ -1,0 +1,80 @@
+"""Step rules: how far to go along a direction. Each moves the actor, or leaves it exactly as it was."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_pg_extras.actors.base import Actor, Trial
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.maths import Array
+
+
+class Step(NamedTuple):
+    """Whether the actor moved, and what to log under ``train/``."""
+
+    moved: bool
+    logs: dict[str, float]
+
+
+def optimizer_step(actor: Actor, direction: Array, normalize: bool) -> Step:
+    """Hand the direction to ``policy.optimizer``, at unit length if ``normalize``, so that no reward scale matters."""
+    size = float(np.linalg.norm(direction))
+    if size > 0:
+        optimizer = actor.policy.optimizer
+        optimizer.zero_grad()
+        for name, part in actor.named(-direction / (size if normalize else 1)).items():
+            actor.parameters[name].grad = th.as_tensor(part).to(actor.parameters[name])
+        optimizer.step()
+        optimizer.zero_grad()
+    return Step(size > 0, {})
+
+
+def fixed_step(actor: Actor, change: Array) -> Step:
+    """``θ += change``."""
+    if change.any():
+        actor.write(actor.read() + change)
+    return Step(bool(change.any()), {})
+
+
+def kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float) -> Array:
+    """``sqrt(2δ / x'(F + ρI)x) x``: the multiple of x whose mean KL is δ to second order, or zero if there is none.
+
+    The damping ρ caps the step's length at ``sqrt(2δ/ρ)``, where a saturated policy would allow any.
+    """
+    size = np.linalg.norm(direction)
+    if size == 0:
+        return direction
+    unit = direction / size
+    curvature = unit @ batch.scores.fisher_product(unit, np.full(len(batch), 1 / len(batch))) + damping
+    return unit * np.sqrt(2 * target_kl / curvature) if 0 < curvature < np.inf else np.zeros_like(unit)
+
+
+def line_search(
+    batch: Batch,
+    change: Array,
+    target_kl: float,
+    shrinking_factor: float = 0.8,
+    max_iter: int = 10,
+    improves: Callable[[Trial], bool] | None = None,
+) -> tuple[Step, Trial | None]:
+    """Shrink a change until its joint KL, averaged over the whole batch, is within the target and it improves."""
+    theta = batch.actor.read()
+    for shrinks in range(max_iter if change.any() else 0):
+        candidate = theta + shrinking_factor**shrinks * change
+        # A trial that overflows gives NaN or inf, and fails the test like any other that goes too far.
+        with np.errstate(all="ignore"):
+            trial = batch.scores.trial(candidate)
+            accepted = trial.kl.mean() <= target_kl and (improves is None or improves(trial))
+        if accepted:
+            batch.actor.write(candidate)
+            return Step(True, {"kl_divergence_loss": float(trial.kl.mean()), "is_line_search_success": 1.0}), trial
+    return Step(False, {"kl_divergence_loss": 0.0, "is_line_search_success": 0.0}), None
+
+
+def natural_step(batch: Batch, direction: Array, target_kl: float, step_size: float | None, damping: float) -> Step:
+    """A KL-scaled step along a natural gradient, or ``step_size`` times it if that is given."""
+    if step_size is not None:
+        return fixed_step(batch.actor, step_size * direction)
+    return line_search(batch, kl_scaled(batch, direction, target_kl, damping), target_kl)[0]
