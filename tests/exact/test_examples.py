@@ -1,9 +1,15 @@
+import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
+
+from sb3_pg_extras import REINFORCE
+from sb3_pg_extras.exact import measure_estimator
+from tests.exact import fixtures as fx
+from tests.exact.support import assert_close
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,3 +38,17 @@ def test_natural_gradient(draw):
 def test_improvement_bound(draw, capsys):
     draw("improvement_bound", "--iterations", "20")
     assert capsys.readouterr().out == "TRPO, mean KL ≤ 0.01: 99% of the optimum after 11 updates\n"
+
+
+def test_estimator_variance(draw):
+    example = draw("estimator_variance", "--batches", "3")
+    reports = [measure_estimator(example["build"](REINFORCE, 4, baseline=name), 60) for name in ("none", "mean")]
+    assert_close(reports[0].truth, fx.GRADIENT_5.T.ravel(), 1e-6)
+    assert reports[0].variance > 2 * reports[1].variance
+
+
+def test_the_manual_runs_as_it_stands():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "exact.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        exec(block, {})
