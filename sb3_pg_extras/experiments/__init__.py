@@ -4,15 +4,16 @@ from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_e
 from sb3_pg_extras.experiments.config import RunConfig, resolve_config
 from sb3_pg_extras.experiments.evaluation import Episodes, evaluate, run_episodes
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.saved import SavedModel
+from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import resolve_start
 from sb3_pg_extras.experiments.training import TrainedRun, TrainOptions, evaluation_seed, train
+from sb3_pg_extras.experiments.zoo import register_with_zoo
 
 __all__ = [
     "Episodes",
+    "ModelFile",
     "RunConfig",
     "RunFolder",
-    "SavedModel",
     "TrainOptions",
     "TrainedRun",
     "close_env",
@@ -21,6 +22,7 @@ __all__ = [
     "make_callbacks",
     "make_env",
     "make_model",
+    "register_with_zoo",
     "resolve_config",
     "resolve_start",
     "run_episodes",

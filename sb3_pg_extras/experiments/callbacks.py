@@ -9,9 +9,9 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_pg_extras.core.archive import Archive, write_atomically
 from sb3_pg_extras.experiments.evaluation import run_episodes
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.model_files import read_header, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -34,16 +34,16 @@ class Checkpoints(BaseCallback):
         self.folder, self.save_freq = folder, save_freq
         self.keep = keep or (1 if save_freq is None else np.inf)
         self.saved_steps: deque[int] = deque()
-        self.n_rollouts = 0
+        self.has_started = False
         self.last_steps, self.last_time = 0, time.monotonic()
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_start(self) -> None:
-        self.n_rollouts += 1
         # A resumed run saves at once, so that its own folder is always enough to go on from.
-        is_resumed = self.n_rollouts == 1 and self.model.num_timesteps > 0
+        is_resumed = not self.has_started and self.model.num_timesteps > 0
+        self.has_started = True
         if self._is_due() or (is_resumed and (self.save_freq is None or self.save_freq > 0)):
             self.save()
 
@@ -104,7 +104,7 @@ class Evaluations(BaseCallback):
         self._write_history()
         best_steps = self.history["timesteps"][-1 - int(np.argmax(means[kept][::-1]))]
         # The file may have been replaced since by a later model, which is no part of this run.
-        if earlier.best_model.is_file() and read_header(earlier.best_model)["num_timesteps"] <= best_steps:
+        if earlier.best_model.is_file() and Archive(earlier.best_model).data["num_timesteps"] <= best_steps:
             write_atomically(self.folder.best_model, earlier.best_model.read_bytes())
             self.best_return = means[kept].max()
 

@@ -13,7 +13,7 @@ import torch
 from sb3_pg_extras.experiments.config import resolve_config
 from sb3_pg_extras.experiments.evaluation import evaluate
 from sb3_pg_extras.experiments.literals import parse_pairs
-from sb3_pg_extras.experiments.saved import SavedModel
+from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, resolve_start
 from sb3_pg_extras.experiments.training import TrainOptions, train
 
@@ -39,7 +39,7 @@ def train_command(args: Namespace) -> None:
     options["log_interval"] = None if args.log_interval == -1 else args.log_interval
     options, log_folder, start = _given(options), Path("logs"), None
     if args.trained_agent:
-        config, start = resolve_start(SavedModel.find(args.trained_agent), args.algo, args.env, **settings)
+        config, start = resolve_start(ModelFile.find(args.trained_agent), args.algo, args.env, **settings)
         if isinstance(start, Resume) and (earlier := start.saved.folder):
             options = _given({key: earlier.read_arguments().get(key) for key in _INHERITED}) | options
             if earlier.path.resolve().parent.name == earlier.read_arguments()["algo"]:

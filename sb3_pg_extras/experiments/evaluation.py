@@ -17,7 +17,7 @@ from sb3_pg_extras.experiments.building import close_env, make_env
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.model_files import load_model
 from sb3_pg_extras.experiments.names import canonical_algo
-from sb3_pg_extras.experiments.saved import SavedModel
+from sb3_pg_extras.experiments.saved import ModelFile
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def evaluate(
     :param device: The torch device
     :return: what was evaluated and ``Episodes.summary()``, ready for JSON
     """
-    saved = SavedModel.find(path, which)
+    saved = ModelFile.find(path, which)
     config = saved.config(algo, env, conf_file, gym_packages=gym_packages, env_only=True)
     if algo is not None and canonical_algo(algo) != config.algo:
         raise ValueError(f"{saved.path} was trained by {config.algo}, not {algo}; leave out --algo")
@@ -141,7 +141,7 @@ def evaluate(
     }
 
 
-def _run_saved(saved: SavedModel, config: RunConfig, n_episodes: int, deterministic: bool) -> Episodes:
+def _run_saved(saved: ModelFile, config: RunConfig, n_episodes: int, deterministic: bool) -> Episodes:
     env = make_env(config, training=False)
     try:
         # A pickled schedule may need the zoo or another Python, and acting needs none.

@@ -17,10 +17,11 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_pg_extras.core.archive import write_atomically
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, clean_entry
-from sb3_pg_extras.experiments.model_files import STATISTICS, save_model, write_atomically
+from sb3_pg_extras.experiments.model_files import STATISTICS, save_model
 from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env_spec, zoo_key
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
 

@@ -1,8 +1,6 @@
 """Save and load the zip of any SB3 algorithm, together with the ``VecNormalize`` statistics of its moment."""
 
 import io
-import json
-import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -11,26 +9,13 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-import sb3_pg_extras
+from sb3_pg_extras.core.archive import Archive, write_atomically
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.names import algorithm_class
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: The zoo's name for the file of statistics, which we also give to their member in other algorithms' zips.
 STATISTICS = "vecnormalize.pkl"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file so that it is, at every moment, either whole or as it was before."""
-    partial = path.with_name(f".{path.stem}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save_model(model: BaseAlgorithm, path: Path) -> None:
@@ -46,35 +31,37 @@ def save_model(model: BaseAlgorithm, path: Path) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def read_header(path: Path) -> dict[str, Any]:
-    """Return the plain attributes in a model's zip, such as ``num_timesteps``. Nothing is unpickled."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or is not a saved model ({error}); use another checkpoint") from error
-
-
 def saved_algo(header: dict[str, Any]) -> str | None:
     """Return the zoo key of the algorithm of ours that saved a zip, or None if another one did."""
     return next((key for key, name in ALGORITHMS.items() if name == header.get("algorithm")), None)
 
 
 def restore_statistics(path: Path, env: VecEnv, zoo_file: Path | None) -> None:
-    """Copy the statistics of another algorithm's zip into the env. A zip from the zoo has them in ``zoo_file``."""
-    normalizer = unwrap_vec_normalize(env)
-    with zipfile.ZipFile(path) as archive:
-        content = archive.read(STATISTICS) if STATISTICS in archive.namelist() else None
-    if normalizer is None:
-        if content is not None:
-            raise ValueError("it was trained under VecNormalize; pass the run's config.yml as --conf-file")
+    """
+    Refuse an env that is not normalised as the model's was, and give it the statistics of another algorithm's zip.
+
+    Our own classes restore theirs as they load. A zip from the zoo has its statistics in ``zoo_file``.
+    """
+    archive, normalizer = Archive(path), unwrap_vec_normalize(env)
+    with zipfile.ZipFile(archive) as members:
+        content = members.read(STATISTICS) if STATISTICS in members.namelist() else None
+    # SB3's on-policy algorithms keep the raw observation only under VecNormalize.
+    kept_raw = "gae_lambda" in archive.data and archive.data.get("_last_original_obs") is not None
+    is_ours = saved_algo(archive.data) is not None
+    was_normalized = bool(archive.data.get("vec_normalize") if is_ours else content or kept_raw)
+    if normalizer is None and was_normalized:
+        remedy = "keep it in its run folder, or give it a config with normalize: true"
+        raise ValueError(f"{path} was trained under VecNormalize; {remedy}")
+    if normalizer is None or (is_ours and was_normalized):
         return
-    if content is None:
-        if zoo_file is None or not zoo_file.is_file():
-            raise ValueError(f"its VecNormalize statistics are missing; keep it in its run folder, with {STATISTICS}")
+    if content is None and not is_ours and zoo_file is not None and zoo_file.is_file():
         content = zoo_file.read_bytes()
-    saved = pickle.loads(content)
-    normalizer.ret_rms = saved.ret_rms
+    if content is None:
+        remedy = f"leave normalize out of the config, or keep the zip in its run folder with {STATISTICS}"
+        raise ValueError(f"{path} has no VecNormalize statistics; {remedy}")
+    with blame(f"the statistics of {path}"):
+        saved = pickle.loads(content)
+    normalizer.ret_rms, normalizer.norm_obs, normalizer.clip_obs = saved.ret_rms, saved.norm_obs, saved.clip_obs
     if saved.norm_obs:
         normalizer.obs_rms = saved.obs_rms
 
@@ -89,9 +76,7 @@ def load_model(path: Path, algo: str, env: VecEnv, zoo_file: Path | None, **kwar
     :param zoo_file: The run folder's file of statistics, for a zip that holds none
     :param kwargs: For the algorithm's ``load``
     """
-    if algo in ALGORITHMS:
-        return sb3_pg_extras.load(path, env=env, **kwargs)
+    restore_statistics(path, env, zoo_file)
     cls = algorithm_class(algo)
-    with blame(str(path)):
-        restore_statistics(path, env, zoo_file)
+    with blame(f"cannot load {path}"):
         return cls.load(path, env=env, **kwargs)

@@ -30,7 +30,7 @@ def import_object(path: str) -> Any:
         raise ValueError(f"{path!r} is not an import path; write it in full, as in package.module.Class")
     module = require(module_name)
     if not hasattr(module, name):
-        public = [attribute for attribute in dir(module) if not attribute.startswith("_")]
+        public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise ValueError(f"{module_name} has no {name!r}; {suggestion(name, public)}")
     return getattr(module, name)
 

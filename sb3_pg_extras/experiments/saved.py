@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.experiments.config import RunConfig, resolve_config
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.model_files import read_header, saved_algo
+from sb3_pg_extras.experiments.model_files import saved_algo
 from sb3_pg_extras.experiments.names import canonical_algo, env_spec
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class SavedModel:
+class ModelFile:
     """
     A model on disk.
 
@@ -29,7 +30,7 @@ class SavedModel:
     header: dict[str, Any]
 
     @classmethod
-    def find(cls, path: str | Path, which: str | int | None = None) -> "SavedModel":
+    def find(cls, path: str | Path, which: str | int | None = None) -> "ModelFile":
         """
         Find a model.
 
@@ -48,7 +49,7 @@ class SavedModel:
             if which is not None:
                 raise ValueError(f"{zipped} is one model already; give its run folder to choose among its models")
             path, folder = zipped, RunFolder.find(zipped.parent)
-        return cls(path, folder, read_header(path))
+        return cls(path, folder, Archive(path).data)
 
     @property
     def statistics(self) -> Path | None:
@@ -69,7 +70,7 @@ class SavedModel:
 
         :param algo: The algorithm, for a zip alone that does not name it
         :param env: An env in place of the recorded one
-        :param conf_file: A yaml file whose entry replaces the recorded one
+        :param conf_file: A yaml file whose entry's keys replace the recorded ones
         :param entry: The entry to use, in place of the env's
         :param gym_packages: Modules to import besides those that the run names
         :param env_only: Only the env's settings are needed
@@ -83,6 +84,8 @@ class SavedModel:
                 missing = "env; pass --env" if algo else "algorithm; pass --algo, as in --algo stable_baselines3:PPO"
                 raise ValueError(f"{self.path} does not name its {missing}")
             settings = {"n_envs": self.header.get("n_envs", 1)}
+            if statistics := self.header.get("vec_normalize"):
+                settings["normalize"] = statistics["settings"]
             seed = self.header.get("seed") or 0
             config = RunConfig(canonical_algo(algo), env, seed, settings, list(gym_packages), origin=str(self.path))
         module, _, env = config.env.rpartition(":")
@@ -91,7 +94,7 @@ class SavedModel:
         if conf_file is None and entry is None:
             return config
         given = resolve_config(config.algo, config.env, conf_file=conf_file, entry=entry)
-        return replace(config, hyperparams=given.hyperparams, origin=given.origin)
+        return replace(config, hyperparams=config.hyperparams | given.hyperparams, origin=given.origin)
 
 
 def _pick(folder: RunFolder, which: str | int | None) -> Path:

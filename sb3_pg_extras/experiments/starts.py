@@ -15,7 +15,7 @@ from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, POLICY_KEYS, constructor_arguments
 from sb3_pg_extras.experiments.model_files import load_model, restore_statistics, saved_algo
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo
-from sb3_pg_extras.experiments.saved import SavedModel
+from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Resume:
     :param reseed: Start a new random stream from the config's seed, instead of continuing the saved one
     """
 
-    saved: SavedModel
+    saved: ModelFile
     changes: dict[str, Any]
     reseed: bool = False
 
@@ -40,37 +40,37 @@ class Resume:
         kwargs |= constructor_arguments(self.changes, algorithm_class(config.algo))
         model = load_model(self.saved.path, config.algo, env, self.saved.statistics, device=config.device, **kwargs)
         share_discount(config, model)
-        # The env's state is not saved, nor is another algorithm's random stream. The first seed would replay the start.
-        seed = (config.seed + model.num_timesteps) % SEED_LIMIT
-        env.seed(seed)
-        if self.reseed or config.algo not in ALGORITHMS:
-            model.set_random_seed(seed)
+        if config.algo not in ALGORITHMS:
+            # Its random stream is not saved, and the first seed would replay the start of the run.
+            model.set_random_seed((config.seed + model.num_timesteps) % SEED_LIMIT)
+        elif self.reseed:
+            model.set_random_seed(config.seed)
         return model
 
 
 @dataclass(frozen=True)
 class WarmStart:
     """
-    Start one of our algorithms, at step 0, from the policy of a PPO, A2C or sb3-contrib TRPO model.
+    Start one of our algorithms, at step 0, from the policy of another of ours, PPO, A2C or sb3-contrib's TRPO.
 
     :param saved: That model
     """
 
-    saved: SavedModel
+    saved: ModelFile
 
     def make_model(self, config: RunConfig, env: VecEnv, **kwargs: Any) -> BaseAlgorithm:
         """Build the model around the saved policy, as ``building.make_model`` builds a new one."""
         cls = algorithm_class(config.algo)
-        with blame(str(self.saved.path)):
-            restore_statistics(self.saved.path, env, self.saved.statistics)
+        restore_statistics(self.saved.path, env, self.saved.statistics)
         kwargs |= constructor_arguments(config.hyperparams, cls)
-        model = cls.warm_start(self.saved.path, env, seed=config.seed, device=config.device, **kwargs)
+        with blame(f"cannot start from {self.saved.path}"):
+            model = cls.warm_start(self.saved.path, env, seed=config.seed, device=config.device, **kwargs)
         share_discount(config, model)
         return model
 
 
 def resolve_start(
-    saved: SavedModel,
+    saved: ModelFile,
     algo: str | None = None,
     env: str | None = None,
     *,
@@ -92,7 +92,7 @@ def resolve_start(
     algo = algo and canonical_algo(algo)
     if any(key in (hyperparams or {}) for key in POLICY_KEYS):
         raise ValueError(f"the policy comes from {saved.path}; leave policy and policy_kwargs out of --hyperparams")
-    is_warm = algo in ALGORITHMS and saved_algo(saved.header) is None
+    is_warm = algo in ALGORITHMS and algo != saved_algo(saved.header)
     recorded = saved.config(algo, env, gym_packages=gym_packages, env_only=is_warm)
     if is_warm:
         config = _warm_config(recorded, str(algo), seed, conf_file, entry)
@@ -127,11 +127,11 @@ def _warm_config(
     config = resolve_config(
         algo, recorded.env, seed=seed, conf_file=conf_file, entry=entry, gym_packages=recorded.gym_packages
     )
-    settings = _drop(config.hyperparams, POLICY_KEYS if conf_file else POLICY_KEYS + ENV_KEYS)
+    settings = _drop(config.hyperparams, POLICY_KEYS if conf_file else (*POLICY_KEYS, *ENV_KEYS, "use_sde"))
     return replace(config, hyperparams=settings | _keep(recorded, ENV_KEYS))
 
 
-def _budget(saved: SavedModel, more: int | None, total: int | None) -> int:
+def _budget(saved: ModelFile, more: int | None, total: int | None) -> int:
     done = saved.header.get("num_timesteps", 0)
     budget = done + more if more else total or saved.header.get("_total_timesteps", 0)
     if budget <= done:

@@ -99,7 +99,7 @@ def train(
         if evaluations and isinstance(start, Resume) and start.saved.folder:
             evaluations.continue_from(start.saved.folder, model.num_timesteps)
         callbacks = make_callbacks(config) + ([evaluations] if evaluations else [])
-        logger.info("Training %s on %s with seed %d in %s", config.algo, config.env, config.seed, folder.path)
+        logger.info("Training in %s with seed %d: %s", folder.path, config.seed, config.hyperparams)
         _learn(model, config.hyperparams["n_timesteps"], callbacks, options, folder)
         return TrainedRun(folder, model, _evaluate_final(model, evaluations) if evaluations else None)
 
@@ -150,21 +150,28 @@ def _learn(
     if model.num_timesteps > 0:
         # SB3 would append to TensorBoard's newest run of this algorithm, which may be another seed's.
         kwargs |= {"reset_num_timesteps": False, "tb_log_name": f"{type(model).__name__}_{folder.path.name}"}
+    first_update = model._n_updates
     try:
         model.learn(budget - model.num_timesteps, **kwargs)
         folder.save(model, folder.final_model)
     except BaseException as error:
-        interrupted = isinstance(error, KeyboardInterrupt)
-        if checkpoints.n_rollouts > (0 if interrupted else 1):
-            # As in the zoo, Ctrl-C gives a final model. A failure gives only a checkpoint.
-            path = folder.final_model if interrupted else folder.checkpoint(model.num_timesteps)
-            if not path.exists():
-                folder.save(model, path)
-            logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
+        # As in the zoo, Ctrl-C gives a final model. A failure gives only a checkpoint.
+        if isinstance(error, KeyboardInterrupt) and checkpoints.has_started:
+            _save_unfinished(model, folder, folder.final_model)
+        elif model._n_updates > first_update:
+            _save_unfinished(model, folder, folder.checkpoint(model.num_timesteps))
+        else:
+            checkpoints.prune(0)
         raise
     finally:
         if options.save_freq is None and folder.final_model.exists():
             checkpoints.prune(options.keep_checkpoints or 0)
+
+
+def _save_unfinished(model: BaseAlgorithm, folder: RunFolder, path: Path) -> None:
+    if not path.exists():
+        folder.save(model, path)
+    logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
 
 
 def _evaluate_final(model: BaseAlgorithm, evaluations: Evaluations) -> Episodes:

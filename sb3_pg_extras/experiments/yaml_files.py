@@ -1,6 +1,5 @@
 """Read and write yaml: users' configs, and the records in our run folders and the zoo's."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +71,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         cause = f"the encoding is not UTF-8, or UTF-16 with a byte-order mark ({error.reason} at {error.position})"
         raise ValueError(f"{path}: {cause}; save the file as UTF-8") from error
     except yaml.MarkedYAMLError as error:
-        cause = re.sub(r"character '\\t'.*", "a tab; indent with spaces", f"{error.problem}")
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(f"{path}{line}: not valid yaml: {error.context or 'the parser'}: {cause}") from error
+        raise ValueError(f"{path}{_syntax_problem(error)}") from error
     except RecursionError as error:
         raise ValueError(f"{path}: nested without bound; remove the alias that contains itself") from error
     except (ValueError, TypeError, KeyError) as error:
@@ -82,6 +79,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise ValueError(f"{path}: no entries found; write an env id, a colon, and its settings indented below")
     return {str(key): value for key, value in data.items()}
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+    """Return the line and the cause. The line is quoted, so that a tab or a no-break space shows."""
+    assert error.problem_mark is not None
+    text = (error.problem_mark.get_snippet(indent=0) or "").partition("\n")[0]
+    cause = ", ".join(filter(None, [error.context, error.problem]))
+    remedy = "indent with spaces, not tabs" if "\t" in text else "check the indentation, colons and brackets"
+    return f", line {error.problem_mark.line + 1}: not valid yaml at {text!r} ({cause}); {remedy}"
 
 
 def _load(content: bytes) -> Any:

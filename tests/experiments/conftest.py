@@ -7,6 +7,7 @@ import torch
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_pg_extras.cli import main
+from sb3_pg_extras.core.archive import Archive
 from tests.experiments import envs  # noqa: F401
 
 #: The flags of runs whose updates take 16 steps. A test may add words to the hyperparameters.
@@ -43,6 +44,10 @@ def sb3_pg(capsys):
 
 def weights(path):
     return torch.cat([tensor.double().flatten() for tensor in load_from_zip_file(path)[1]["policy"].values()])
+
+
+def header_of(path):
+    return Archive(path).data
 
 
 def files(folder):

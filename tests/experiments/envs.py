@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 class Steps(gym.Env):
     """Episodes of ``length`` steps that pay ``pay`` a step, and 1 more for action 1. Observations are far from 0."""
 
+    metadata = {"render_modes": ["human"], "render_fps": 1}  # noqa: RUF012
     observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
     action_space = gym.spaces.Discrete(3)
 

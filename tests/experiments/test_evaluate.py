@@ -1,0 +1,107 @@
+"""``sb3-pg evaluate``: which model, on which env, and what it prints."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stable_baselines3
+
+from sb3_pg_extras.experiments import TrainOptions, evaluate, evaluation, evaluation_seed, resolve_config, train
+from tests.experiments.conftest import PPO, TRPO
+
+RUN = "logs/ppo/Steps-v0_1"
+
+
+@pytest.mark.parametrize("algo", ["trpo", "stable_baselines3:PPO"])
+def test_a_saved_model_scores_as_the_live_one_did(algo):
+    settings = {"n_steps": 32, "batch_size": 32, "normalize": True, "frame_stack": 2, "n_envs": 2}
+    config = resolve_config(algo, "Pendulum-v1", seed=0, n_timesteps=128, hyperparams=settings, env_kwargs={"g": 3.0})
+    run = train(config, options=TrainOptions(eval_episodes=2))
+    for path in (run.folder.path, run.folder.final_model):
+        assert evaluate(path, n_episodes=2, seed=evaluation_seed(config))["episode_rewards"] == run.evaluation.returns
+
+
+@pytest.mark.parametrize(
+    ("flag", "name"),
+    [
+        ("", "Steps-v0.zip"),
+        ("--load-best", "best_model.zip"),
+        ("--load-checkpoint 32", "rl_model_32_steps.zip"),
+        ("--load-last-checkpoint", "rl_model_112_steps.zip"),
+    ],
+)
+def test_flags_pick_the_model(sb3_pg, flag, name):
+    sb3_pg(f"train {PPO} --env Steps-v0 -n 112 --seed 0 --save-freq 16")
+    assert Path(json.loads(sb3_pg(f"evaluate {RUN} --json {flag}").out)["model"]) == Path(RUN, name)
+
+
+def test_returns_are_the_envs_own_and_rendering_leaves_the_json_whole(sb3_pg):
+    wrapper = "\"env_wrapper:{'tests.experiments.envs.Scale': {'factor': 9}}\""
+    sb3_pg(f"train {TRPO} normalize:true {wrapper} --env Masked-v0 --env-kwargs pay:2 -n 16 --seed 0")
+    result = sb3_pg("evaluate logs/pg_trpo/Masked-v0_1 --json --render --n-episodes 2 --env-kwargs length:3")
+    figures = json.loads(result.out)
+    assert (figures["episode_rewards"], figures["episode_lengths"], figures["success_rate"]) == ([7, 7], [3, 3], 1)
+    assert result.err.count("frame") == 6
+
+
+@pytest.mark.parametrize(("algo", "key"), [(PPO, "ppo"), (TRPO, "pg_trpo")], ids=["ppo", "trpo"])
+def test_sampled_actions_follow_the_seed(sb3_pg, algo, key):
+    sb3_pg(f"train {algo} --env Steps-v0 -n 16 --seed 0")
+    returns = [
+        json.loads(sb3_pg(f"evaluate logs/{key}/Steps-v0_1 --json {flags}").out)["episode_rewards"]
+        for flags in ("", "--stochastic", "--stochastic", "--stochastic --seed 1")
+    ]
+    assert np.std(returns[0]) == 0 < np.std(returns[1])
+    assert returns[1] == returns[2] != returns[3]
+
+
+def test_an_endless_episode_is_cut_off_unless_the_env_has_a_limit(sb3_pg, monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 6)
+    sb3_pg(f"train {TRPO} --env Masked-v0 --env-kwargs length:-1 -n 16 --seed 0")
+    result = sb3_pg("evaluate logs/pg_trpo/Masked-v0_1")
+    assert "return 2.00" in result.out
+    assert "cut off after 6 steps" in result.err
+    wrapper = "{gymnasium.wrappers.TimeLimit: {max_episode_steps: 9}}"
+    Path("limit.yml").write_text(f"default:\n  env_wrapper: {wrapper}")
+    for flags in ("--env-kwargs max_episode_steps:9", "--conf-file limit.yml"):
+        assert "return 3.00" in sb3_pg(f"evaluate logs/pg_trpo/Masked-v0_1 {flags}").out
+
+
+def test_a_zip_of_ours_needs_nothing_else(sb3_pg):
+    sb3_pg(f"train {TRPO} normalize:true --env Pendulum-v1 -n 64 --seed 0 --eval-freq -1")
+    in_folder = evaluate("logs/pg_trpo/Pendulum-v1_1", n_episodes=2)
+    shutil.move("logs/pg_trpo/Pendulum-v1_1/Pendulum-v1.zip", "alone.zip")
+    assert evaluate("alone", n_episodes=2)["episode_rewards"] == in_folder["episode_rewards"]
+
+
+def test_another_algorithms_zip_never_loses_its_statistics_silently(sb3_pg):
+    sb3_pg(f"train {PPO} normalize:true --env Steps-v0 -n 16 --seed 0")
+    shutil.copy(f"{RUN}/Steps-v0.zip", "alone.zip")
+    assert "pass --algo" in sb3_pg("evaluate alone.zip", code=1).err
+    assert "pass --env" in sb3_pg("evaluate alone.zip --algo ppo", code=1).err
+    assert "trained under VecNormalize" in sb3_pg("evaluate alone.zip --algo ppo --env Steps-v0", code=1).err
+    sb3_pg(f"evaluate alone.zip --algo ppo --env Steps-v0 --conf-file {RUN}/Steps-v0/config.yml")
+    stable_baselines3.PPO.load("alone.zip").save("plain.zip")
+    assert "trained under VecNormalize" in sb3_pg("evaluate plain.zip --algo ppo --env Steps-v0", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ("logs/ppo", "is not a run folder"),
+        ("nowhere", "does not exist"),
+        (f"{RUN} --load-best", "has no best model; it has Steps-v0.zip"),
+        (f"{RUN} --load-checkpoint 20", "checkpoints at 16, 32 steps"),
+        (f"{RUN}/Steps-v0.zip --load-best", "give its run folder"),
+        (f"{RUN} --algo enac", "leave out --algo"),
+        (f"{RUN} --env CartPole-v1", "spaces do not match"),
+        ("half.zip", "half.zip is damaged"),
+    ],
+)
+def test_bad_input_gets_one_line(sb3_pg, flags, remedy):
+    sb3_pg(f"train {PPO} --env Steps-v0 -n 32 --seed 0 --eval-freq -1 --save-freq 16")
+    Path("half.zip").write_bytes(Path(RUN, "Steps-v0.zip").read_bytes()[:5000])
+    (line,) = sb3_pg(f"evaluate {flags}", code=1).err.splitlines()
+    assert remedy in line

@@ -1,0 +1,140 @@
+"""Runs that are interrupted, killed, resumed and warm-started."""
+
+import json
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import sb3_pg_extras
+from sb3_pg_extras.experiments import ModelFile, RunFolder, make_env, resolve_config, resolve_start
+from tests.experiments.conftest import PPO, TRPO, files, header_of, weights
+
+
+def signal_at(name, steps):
+    return shlex.quote(f"callback:{ {'tests.experiments.envs.Signal': {'name': name, 'at': steps}} }")
+
+
+def steps_in(path):
+    return header_of(path)["num_timesteps"]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signalled_run_resumes_to_the_weights_of_an_unbroken_one(sb3_pg, name):
+    line = f"train --env Steps-v0 -n 128 --seed 0 --eval-freq 32 {TRPO} target_kl:lin_0.05"
+    sb3_pg(f"{line} -f unbroken")
+    handler = signal.getsignal(signal.Signals[name])
+    err = sb3_pg(f"{line} {signal_at(name, 70)} -f 'my runs'", code=128 + signal.Signals[name]).err
+    assert signal.getsignal(signal.Signals[name]) == handler
+    assert steps_in("my runs/pg_trpo/Steps-v0_1/Steps-v0.zip") == 64
+    assert "trained for 64 of 128 steps" in sb3_pg("evaluate 'my runs/pg_trpo/Steps-v0_1'").out
+
+    before = files("my runs")
+    sb3_pg(err.partition("to go on: sb3-pg")[2].splitlines()[0] + " --hyperparams callback:None")
+    resumed, unbroken = Path("my runs/pg_trpo/Steps-v0_2"), Path("unbroken/pg_trpo/Steps-v0_1")
+    assert torch.equal(weights(resumed / "Steps-v0.zip"), weights(unbroken / "Steps-v0.zip"))
+    assert list(np.load(resumed / "evaluations.npz")["timesteps"]) == [32, 64, 96, 128]
+    assert files("my runs/pg_trpo/Steps-v0_1") == before
+
+
+def test_a_second_signal_does_not_break_off_the_save(sb3_pg, monkeypatch):
+    save = RunFolder.save
+    monkeypatch.setattr(RunFolder, "save", lambda *args: (signal.raise_signal(signal.SIGINT), save(*args)))
+    sb3_pg(f"train {PPO} {signal_at('SIGINT', 20)} --env Steps-v0 -n 64 --seed 0", code=130)
+    assert Path("logs/ppo/Steps-v0_1/Steps-v0.zip").is_file()
+
+
+def test_a_failed_run_keeps_its_last_update(sb3_pg):
+    err = sb3_pg(f"train {TRPO} --env Steps-v0 --env-kwargs fail_at:70 -n 128 --seed 0", code=1).err
+    assert "the simulator broke" in err
+    assert [path.name for path in Path("logs").rglob("*.zip")] == ["rl_model_64_steps.zip"]
+    err = sb3_pg("train -i logs/pg_trpo/Steps-v0_1 --env-kwargs fail_at:None").err
+    assert "last checkpoint is used" in err
+    assert steps_in("logs/pg_trpo/Steps-v0_2/Steps-v0.zip") == 128
+
+
+@pytest.mark.parametrize(("algo", "key"), [(PPO, "ppo"), (TRPO, "pg_trpo")], ids=["ppo", "trpo"])
+def test_a_checkpoint_resumes_with_its_own_statistics_and_wrappers(sb3_pg, algo, key):
+    sb3_pg(f"train {algo} normalize:true frame_stack:2 gamma:0.9 --env Steps-v0 -n 96 --seed 0 --save-freq 32")
+    config, start = resolve_start(ModelFile.find(f"logs/{key}/Steps-v0_1/rl_model_32_steps.zip"))
+    normalizer = start.make_model(config, make_env(config)).get_vec_normalize_env()
+    assert (round(normalizer.ret_rms.count), normalizer.gamma, normalizer.training) == (32, 0.9, True)
+    assert config.hyperparams["n_timesteps"] == 96
+
+
+def test_a_finished_run_says_so_and_takes_more_steps(sb3_pg):
+    sb3_pg(f"train {TRPO} --env Steps-v0 -n 32 --seed 0")
+    assert "finished its budget (32 of 32 steps); pass -n" in sb3_pg("train -i logs/pg_trpo/Steps-v0_1", code=1).err
+    sb3_pg("train -i logs/pg_trpo/Steps-v0_1/Steps-v0.zip -n 16 --hyperparams gamma:0.5")
+    header = header_of("logs/pg_trpo/Steps-v0_2/Steps-v0.zip")
+    assert (header["num_timesteps"], header["gamma"]) == (48, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ("--algo ppo", "trained by pg_trpo, not stable_baselines3:PPO"),
+        ("--hyperparams normalize:true", "has no VecNormalize statistics"),
+        ("--env-kwargs fail_at:3", "the simulator broke"),
+        ("--env CartPole-v1", "space"),
+        ("--hyperparams policy:CnnPolicy", "the policy comes from"),
+    ],
+)
+def test_a_resume_that_contradicts_the_model_is_refused(sb3_pg, flags, remedy):
+    sb3_pg(f"train {TRPO} --env Steps-v0 -n 32 --seed 0")
+    assert remedy in sb3_pg(f"train -i logs/pg_trpo/Steps-v0_1 -n 16 -f new {flags}", code=1).err
+    assert not Path("new").exists()
+
+
+def test_a_zip_alone_resumes_with_its_own_settings(sb3_pg):
+    config = resolve_config("trpo", "CartPole-v1", hyperparams={"n_envs": 3, "normalize": True})
+    sb3_pg_extras.TRPO("MlpPolicy", make_env(config), n_steps=8, gamma=0.5, seed=0).learn(24).save("alone")
+    sb3_pg("train -i alone.zip -n 24")
+    header = header_of("logs/pg_trpo/CartPole-v1_1/CartPole-v1.zip")
+    assert [header[key] for key in ("num_timesteps", "n_envs", "n_steps", "gamma")] == [48, 3, 8, 0.5]
+    assert "norm_obs: true" in Path("logs/pg_trpo/CartPole-v1_1/CartPole-v1/config.yml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("algo", "key"), [(PPO, "ppo"), (TRPO.replace("trpo", "td_ac"), "td_ac")], ids=["ppo", "td_ac"]
+)
+def test_a_warm_start_acts_as_its_source_did(sb3_pg, algo, key):
+    settings = "normalize:true frame_stack:2 learning_rate:0.01 'policy_kwargs:dict(net_arch=[8])'"
+    sb3_pg(f"train {algo} {settings} --env CartPole-v1 -n 160 --seed 0")
+    sb3_pg(f"train -i logs/{key}/CartPole-v1_1 {TRPO} {signal_at('SIGINT', 4)} n_envs:1 -n 32 --seed 0", code=130)
+    source, started = (
+        json.loads(sb3_pg(f"evaluate logs/{name}/CartPole-v1_1 --json --n-episodes 5").out) for name in (key, "pg_trpo")
+    )
+    assert (started["timesteps"], started["total_timesteps"]) == (0, 32)
+    assert started["episode_rewards"] == source["episode_rewards"]
+
+
+def test_a_killed_run_goes_on_from_its_newest_checkpoint(sb3_pg):
+    moments, steps = random.Random(0), 0
+    line = f"train {TRPO} normalize:true --env CartPole-v1 -n 1e7 --seed 0 --save-freq 1 --keep-checkpoints 2"
+    for number in (1, 2):
+        path = Path(f"logs/pg_trpo/CartPole-v1_{number}")
+        process = subprocess.Popen(
+            [sys.executable, "-m", "sb3_pg_extras", *shlex.split(line)], stdout=subprocess.DEVNULL
+        )
+        try:
+            while not ((folder := RunFolder.find(path)) and max(folder.checkpoints(), default=0) > steps):
+                assert process.poll() is None
+                time.sleep(0.01)
+            time.sleep(moments.uniform(0, 0.2))
+        finally:
+            process.kill()
+            process.wait()
+        saved = [sb3_pg_extras.load(file).num_timesteps for file in path.glob("*.zip")]
+        assert sorted(saved) == folder.checkpoints()
+        assert max(saved) > steps
+        steps, line = max(saved), f"train -i {path.as_posix()}"
+    sb3_pg(f"{line} -n 16")
+    assert steps_in("logs/pg_trpo/CartPole-v1_3/CartPole-v1.zip") == steps + 16
