@@ -84,6 +84,27 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add("--load-last-checkpoint", dest="which", action="store_const", const="last", help="the newest checkpoint")
 
 
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run="comparison.command:compare_command")
+    add = parser.add_argument
+    add("--algo", **_WORDS, required=True, help=_ALGO_HELP)
+    add("--env", **_WORDS, required=True, help="Gymnasium ids")
+    add("--env-kwargs", **_PAIRS, help="keywords for the envs, added to the configs'")
+    add("--gym-packages", **_WORDS, metavar="MODULE", help="modules to import, which register envs")
+    add("-n", "--n-timesteps", type=positive_integer, metavar="N", help="the budget (default: each config's own)")
+    add("--n-seeds", type=positive_integer, default=10, metavar="N", help="runs of each algorithm (default: 10)")
+    add("--seed", type=integer, default=0, help="the first seed (default: 0)")
+    add("--eval-episodes", type=positive_integer, default=20, metavar="N", help="to score a run (default: 20)")
+    add("-conf", "--conf-file", **_WORDS, metavar="[ALGO=]YAML", help="for all or for one (default: the shipped ones)")
+    add("--defaults", action="store_true", help="use the classes' defaults, not the shipped configs")
+    add("-params", "--hyperparams", **_WORDS, metavar="[ALGO=]KEY:VALUE", help="for all that take the key, or for one")
+    add("-f", "--log-folder", default="comparison", metavar="FOLDER", help="for the results (default: comparison)")
+    add("-j", "--n-workers", type=positive_integer, metavar="N", help="runs at one time (default: one for each core)")
+    add("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")
+    add("--device", default="cpu", help="the torch device (default: cpu)")
+    add("--verbose", type=integer, default=1, help="0 prints only warnings and the result (default: 1)")
+
+
 def _add_zoo(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run="zoo:zoo_command")
     scripts = ["train", "enjoy", "record_video", "plot_train", "all_plots", "plot_from_file"]
@@ -99,6 +120,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, add_arguments, summary in (
         ("train", _add_train, "train an algorithm into a new run folder, or resume a run"),
         ("evaluate", _add_evaluate, "measure the return of a saved model"),
+        ("compare", _add_compare, "train algorithms over many seeds, and tabulate and plot their returns"),
         ("zoo", _add_zoo, "run a script of the RL Zoo, with our algorithms registered"),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=summary))

@@ -1,0 +1,2 @@
+# The config of a comparison at the classes' own defaults.
+default: {}

@@ -1,0 +1,65 @@
+"""Make the runs on a Dask cluster. Jobs and results travel through Dask, so no disk is shared."""
+
+import logging
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from sb3_pg_extras.experiments.comparison.jobs import Job
+from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.workers import Failure, Outcomes, Worker
+from sb3_pg_extras.experiments.errors import describe, require
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 5
+
+
+def connect(address: str) -> "Client":
+    """Return a client of the scheduler at an address."""
+    distributed = require("distributed")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        remedy = "give the address that 'dask scheduler' prints, such as tcp://HOST:8786"
+        raise ValueError(f"no Dask scheduler answers at {address!r} ({describe(error)}); {remedy}") from error
+    if not client.nthreads():
+        logger.warning("The scheduler has no workers yet; the runs wait for one: dask worker %s", address)
+    return client
+
+
+def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
+    """Yield each job with its outcome, as it ends. Dask gives the jobs of a lost worker to another one."""
+    futures = {client.submit(_run_in_child, job, pure=False): job for job in jobs}
+    for future in require("distributed").as_completed(futures, loop=client.loop):
+        try:
+            outcome = future.result()
+        except CancelledError as error:
+            raise ConnectionError("the Dask scheduler has gone; start it, then run this command again") from error
+        except Exception as error:
+            outcome = Failure(describe(error))
+        yield futures[future], outcome
+
+
+def _run_in_child(job: Job) -> Run | Failure:
+    """
+    The task. A Dask worker runs tasks in threads, which share the global random generators and cannot be stopped.
+
+    So each run gets a process, which is ended as soon as no client waits for it.
+    """
+    dask_worker = require("distributed").get_worker()
+    task = dask_worker.state.tasks[dask_worker.get_current_task()]
+    # A daemon, as Dask's workers are, may have no children lest they be orphaned. Ours end with their parent.
+    if multiprocessing.current_process().daemon:
+        multiprocessing.current_process().daemon = False
+    with closing(Worker()) as worker:
+        worker.submit(job)
+        while not worker.connection.poll(0.5):
+            if task.state == "cancelled":
+                return Failure("cancelled")
+        return worker.outcome()

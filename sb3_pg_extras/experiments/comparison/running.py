@@ -1,0 +1,139 @@
+"""Run a comparison: make the runs that are not finished, and report on all of them."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from sb3_pg_extras.experiments.comparison.cluster import connect, run_on_cluster
+from sb3_pg_extras.experiments.comparison.jobs import Job
+from sb3_pg_extras.experiments.comparison.planning import Contender, plan, share_settings
+from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.store import Store
+from sb3_pg_extras.experiments.comparison.workers import Failure, Outcomes, run_locally
+from sb3_pg_extras.experiments.errors import blame, require
+from sb3_pg_extras.experiments.hyperparams import positive_integer
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """
+    A comparison that has ended.
+
+    :param runs: The finished runs, by env, algorithm and seed
+    :param failures: A line for each run that failed, with its cause
+    """
+
+    runs: list[Run]
+    failures: list[str]
+
+
+def compare(
+    algos: str | Sequence[str | Contender],
+    envs: str | Sequence[str],
+    folder: str | Path = "comparison",
+    *,
+    n_seeds: int = 10,
+    seed: int = 0,
+    n_timesteps: int | None = None,
+    eval_episodes: int = 20,
+    conf_file: str | Path | None = None,
+    defaults: bool = False,
+    hyperparams: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    gym_packages: Sequence[str] = (),
+    device: str = "cpu",
+    n_workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """
+    Train each algorithm on each env with each seed, and write the CSV files, the table and the plot.
+
+    The runs are made in spawned processes, so a script must call this under ``if __name__ == "__main__":``.
+
+    :param algos: Zoo keys, ``package:Class`` names, or ``Contender`` objects
+    :param envs: The envs' ids
+    :param folder: Where the results go. Runs that are finished there are not made again.
+    :param n_seeds: The runs of each algorithm on each env
+    :param seed: The first seed; the others follow it
+    :param n_timesteps: The budget of every run, in place of each entry's own
+    :param eval_episodes: The episodes that score a final policy
+    :param conf_file: A yaml file that fits every algorithm, in place of the shipped ones
+    :param defaults: Use no config, not even the shipped ones
+    :param hyperparams: Keys that replace the entries', each for the algorithms that take it
+    :param env_kwargs: Keywords for the envs, added to the entries'
+    :param gym_packages: Modules to import so that the envs are registered
+    :param device: The torch device
+    :param n_workers: The runs at one time on this machine; None is one for each core
+    :param scheduler: The address of a Dask scheduler, whose workers then make the runs
+    :param progress: Report each run on stderr as it ends
+    :raises ValueError: for bad input, before any run starts. A run that fails raises nothing: see ``failures``.
+    """
+    _check_machines(n_workers, scheduler)
+    seeds, eval_episodes = range(seed, seed + _count("n_seeds", n_seeds)), _count("eval_episodes", eval_episodes)
+    contenders = [Contender(algo) if isinstance(algo, str) else algo for algo in _listed("algos", algos)]
+    contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
+    settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
+    jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, **settings)
+    return _complete(jobs, Store(Path(folder)), int(n_workers or os.cpu_count() or 1), scheduler, progress)
+
+
+def _count(name: str, value: Any) -> int:
+    with blame(name):
+        return positive_integer(value)
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if not values:
+        raise ValueError(f"{name} is empty; give at least one")
+    return [values] if isinstance(values, str) else list(values)
+
+
+def _check_machines(n_workers: int | None, scheduler: str | None) -> None:
+    if scheduler is not None:
+        require("distributed")
+    if n_workers is not None:
+        _count("n_workers", n_workers)
+        if scheduler is not None:
+            raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
+
+
+def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | None, progress: bool) -> Comparison:
+    # Seed by seed, so that a busy spell of the machine slows every algorithm alike.
+    waiting = sorted((job for job in jobs if store.load(job) is None), key=lambda job: job.config.seed)
+    with ExitStack() as stack:
+        if scheduler is not None and waiting:
+            outcomes = run_on_cluster(waiting, stack.enter_context(closing(connect(scheduler))))
+        else:
+            outcomes = run_locally(waiting, n_workers)
+        store.create()
+        failures = _collect(stack.enter_context(closing(outcomes)), store, len(waiting), len(jobs), progress)
+    runs = [run for job in jobs if (run := store.load(job))]
+    if runs:
+        store.write_reports(runs)
+    return Comparison(runs, failures)
+
+
+def _collect(outcomes: Outcomes, store: Store, n_waiting: int, n_jobs: int, progress: bool) -> list[str]:
+    """Save each outcome as it comes, and return the failures."""
+    failures, n_finished = [], n_jobs - n_waiting
+    if progress:
+        print(f"{n_finished} of {n_jobs} runs are already finished in {store.folder}", file=sys.stderr)
+    # None shows the bar only on a terminal. The lines serve a log file too.
+    with tqdm(outcomes, total=n_waiting, unit="run", smoothing=0, leave=False, disable=not progress or None) as bar:
+        for number, (job, outcome) in enumerate(bar, n_finished + 1):
+            if isinstance(outcome, Failure):
+                failures.append(store.save_failure(job, outcome))
+                line = f"{job}: FAILED: {outcome.cause}"
+            else:
+                store.save(job, outcome)
+                line = f"{job}: return {outcome.final_return:.6g} after {outcome.train_seconds:.1f} s"
+            if progress:
+                bar.write(f"[{number}/{n_jobs}] {line}", file=sys.stderr)
+    return failures
