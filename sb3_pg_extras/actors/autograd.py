@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,29 +44,35 @@ class AutogradActor(Actor):
         parameters = self.parameters.values()
         return [th.as_tensor(part).to(like) for part, like in zip(split(parameters, vector), parameters, strict=True)]
 
-    @contextlib.contextmanager
-    def using(self, tensors: list[th.Tensor]) -> Iterator[None]:
-        """Compute with other weights for a moment. The policy's own tensors are set aside, not overwritten."""
-        swaps = [(own, own.data, other) for own, other in zip(self.parameters.values(), tensors, strict=False)]
+    def distribution_at(self, tensors: list[th.Tensor], build: Callable[[], Distribution]) -> Distribution:
+        """Build a distribution under other weights. The policy's own tensors are set aside, not overwritten."""
+        own = [parameter.data for parameter in self.parameters.values()]
         try:
-            for parameter, _, other in swaps:
-                parameter.data = other
-            yield
-        finally:
-            for parameter, own, _ in swaps:
-                parameter.data = own
+            self._point_at(tensors)
+            distribution = build()
+            self._point_at(own)
+        except BaseException:
+            # Not a ``finally``, which Ctrl-C could interrupt half way.
+            self._point_at(own)
+            raise
+        return distribution
+
+    def _point_at(self, tensors: list[th.Tensor]) -> None:
+        for parameter, tensor in zip(self.parameters.values(), tensors, strict=True):
+            parameter.data = tensor
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
         policy, device, steps = self.policy, self.policy.device, itertools.count()
-        tensors = [] if theta is None else self.tensors(theta)
+        tensors = None if theta is None else self.tensors(theta)
         shape = (-1, *(policy.action_space.shape or ()))
 
         def sample(observations: Observations, offsets: Array | None) -> Array:
             step = next(steps)
-            with th.no_grad(), self.using(tensors), _drawing_from(rng, device):
+            with th.no_grad(), _drawing_from(rng, device):
                 if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
                     policy.reset_noise(batch_size(observations))
-                distribution = masked_distribution(policy, obs_as_tensor(observations, device), offsets)
+                build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), offsets)
+                distribution = build() if tensors is None else self.distribution_at(tensors, build)
                 return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
 
         return sample
@@ -188,9 +194,9 @@ class AutogradScores(Scores):
 
     def trial(self, theta: Array) -> Trial:
         old_log_prob = self._frozen.log_prob(self._actions)
-        with th.no_grad(), self._actor.using(self._actor.tensors(theta)):
+        with th.no_grad():
             try:
-                new = self._distribution()
+                new = self._actor.distribution_at(self._actor.tensors(theta), self._distribution)
             except ValueError:
                 # Torch refuses to build a distribution whose parameters have overflowed: that trial is too far.
                 return Trial(*np.full((3, len(self._actions)), np.nan))

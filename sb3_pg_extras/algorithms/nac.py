@@ -21,9 +21,8 @@ from sb3_pg_extras.policies.spaces import Observations, as_env_gives
 
 # Up to this many weights, solver="auto" takes the direct solve.
 _FEW_WEIGHTS = 100
-# Beyond this many state dimensions, the default features leave out the quadratic terms, which outgrow a batch.
-_MOST_QUADRATIC_DIMS = 12
-_N_COSINES = 64
+# A critic with nearly as many features as steps explains the rewards by itself.
+_STEPS_PER_FEATURE = 8
 
 
 class NAC(FixedLengthAlgorithm):
@@ -36,8 +35,9 @@ class NAC(FixedLengthAlgorithm):
     :param n_steps: the steps from each env in a batch
     :param gae_lambda: λ
     :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
-    :param critic_features: φ: ``"linear"``, ``"quadratic"``, ``"fourier"`` (quadratic terms and random cosines), or
-        a function from a NumPy batch of observations to features (n, k). A constant is always included.
+    :param critic_features: φ: ``"linear"``, ``"quadratic"``, ``"auto"`` (those terms and random cosines, as many
+        as the batch can fit), or a function from a NumPy batch of observations to features (n, k). A constant is
+        always included.
     :param damping: the ridge on w, also added to the curvature that scales the step
     :param solver: ``"direct"``; ``"gmres"``, which builds no matrix of scores; or ``"auto"``, direct up to 100
         weights
@@ -60,7 +60,7 @@ class NAC(FixedLengthAlgorithm):
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
         target_kl: Scheduled = 0.01,
-        critic_features: str | Callable[[Observations], Array] = "fourier",
+        critic_features: str | Callable[[Observations], Array] = "auto",
         damping: float = 0.1,
         solver: str = "auto",
         gmres_max_steps: int = 20,
@@ -102,9 +102,11 @@ class NAC(FixedLengthAlgorithm):
         system = compatible.lstd_system(
             batch.scores.rows(np.arange(len(batch))), here, differences, batch.rewards, trace
         )
-        system += self.forgetting * self._system
-        n_steps = len(batch) + self.forgetting * self._system_steps
+        n_steps: float = len(batch)
         if self.forgetting:
+            if np.shape(self._system) == system.shape:
+                system += self.forgetting * self._system
+                n_steps += self.forgetting * self._system_steps
             self._system, self._system_steps = system, n_steps
         return compatible.solve_lstd_system(system / n_steps, batch.actor.n_weights, self.damping)
 
@@ -126,12 +128,19 @@ class NAC(FixedLengthAlgorithm):
         return here, here - self.gamma * after
 
     def _phi(self, observations: Observations) -> Array:
+        n_steps = self.n_steps * self.n_envs
         if callable(self.critic_features):
             states = np.asarray(self.critic_features(as_env_gives(observations, self.observation_space)), dtype=float)
         else:
             states = state_vectors(self.policy, observations)
-        n_dims, rich = states.shape[1], self.critic_features == "fourier"
-        degree = 2 if self.critic_features == "quadratic" or (rich and n_dims <= _MOST_QUADRATIC_DIMS) else 1
-        refuse_dense("The critic", math.comb(n_dims + degree, degree), "a function with fewer as critic_features")
-        terms = features.polynomial(states, degree)
-        return np.hstack([terms, features.random_cosines(states, _N_COSINES)]) if rich else terms
+        if self.critic_features == "auto":
+            return features.value_features(states, budget=n_steps // _STEPS_PER_FEATURE)
+        degree = 2 if self.critic_features == "quadratic" else 1
+        n_features = math.comb(states.shape[1] + degree, degree)
+        refuse_dense("The critic", n_features, "critic_features='auto'")
+        if n_features >= n_steps:
+            raise ValueError(
+                f"The critic's {n_features} features would explain all {n_steps} steps of a batch, and leave nothing "
+                "to learn: raise n_steps, or use critic_features='auto'"
+            )
+        return features.polynomial(states, degree)

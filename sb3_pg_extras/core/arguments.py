@@ -111,7 +111,7 @@ RULES = {
     "baseline_degree": _or(_whole(0), "auto"),
     "regression": _one_of("least_squares", "instrumented", "time_variant"),
     "differences": _one_of("spsa", "regression", "coordinate"),
-    "critic_features": _one_of("fourier", "quadratic", "linear", functions=True),
+    "critic_features": _one_of("auto", "quadratic", "linear", functions=True),
     "solver": _one_of("auto", "direct", "gmres"),
 }
 

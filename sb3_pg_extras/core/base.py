@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
@@ -97,7 +98,7 @@ class PolicyGradient(SavedModel):
         progress_bar: bool = False,
     ) -> Self:
         """As in SB3. After an exception or Ctrl-C the model holds its last complete update, and can go on."""
-        env = self._require_env()
+        env, grad_enabled = self._require_env(), th.is_grad_enabled()
         try:
             if self._last_obs is None:
                 drop_unread_replies(env)
@@ -107,6 +108,7 @@ class PolicyGradient(SavedModel):
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         except BaseException:
             self._roll_back()
+            th.set_grad_enabled(grad_enabled)  # Ctrl-C can land on the way out of a ``no_grad`` block.
             raise
 
     def estimate_gradient(self) -> dict[str, Array]:

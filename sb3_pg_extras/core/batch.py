@@ -88,6 +88,7 @@ class Stored(NamedTuple):
     """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed."""
 
     rollout: Rollout
+    bootstraps: Array
     rewards: Array
     advantages: Array
     returns: Array
@@ -117,8 +118,8 @@ def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor,
     lasts = np.searchsorted(last_rows, columns(np.arange(size))[-1])
     _add_advantages(buffer, final_values[lasts], (rollout.terminated | rollout.truncated)[lasts])
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
-    raw_rewards = rollout.rewards.astype(np.float32).astype(float)
-    return Stored(rollout._replace(observations=None, rewards=raw_rewards), *written)
+    bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)
+    return Stored(rollout._replace(observations=None), bootstraps, *written)
 
 
 def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
@@ -177,7 +178,7 @@ def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
         gamma=buffer.gamma,
         observations=map_leaves(flat, buffer.observations),
         actions=flat(buffer.actions),
-        rewards=rewards - (stored.rewards - rollout.rewards),
+        rewards=rewards - stored.bootstraps,
         times=rollout.times,
         bounds=bounds,
         terminated=rollout.terminated,

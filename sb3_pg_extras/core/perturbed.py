@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -101,10 +102,11 @@ class PerturbationAlgorithm(PolicyGradient):
             quota = (np.arange(self.n_envs) < len(changes)).astype(int)
             seeds = rng.integers(2**31 - self.n_envs, size=2).tolist()
             for sign, seed in zip((1, -1), seeds[:1] * 2 if self.common_random_numbers else seeds, strict=True):
-                streams = [
-                    None if self.deterministic else np.random.default_rng([seed, i]) for i in range(len(changes))
+                # Spawned, because a generator seeded with the same number would repeat the env's own draws.
+                streams = np.random.default_rng(seed).spawn(len(changes)) if not self.deterministic else repeat(None)
+                samplers = [
+                    actor.sampler(own, theta + sign * change) for own, change in zip(streams, changes, strict=False)
                 ]
-                samplers = [actor.sampler(s, theta + sign * change) for s, change in zip(streams, changes, strict=True)]
                 if len(samplers) < self.n_envs:
                     samplers.append(actor.sampler(None))
                 yield Wave(_one_each(samplers), self.max_episode_length, quota, seed)

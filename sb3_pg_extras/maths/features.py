@@ -1,6 +1,7 @@
 """Basis functions of a batch of points, shape (n, d) to (n, k)."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -39,9 +40,17 @@ def one_hot_cells(points: Array, n_bins: int) -> Array:
     return (cells[:, None] == np.arange(n_bins**n_dims)).astype(np.float64)
 
 
-def random_cosines(points: Array, n_features: int) -> Array:
-    """Cosines of fixed random projections of standardised points: their span approximates smooth functions."""
-    rng = np.random.default_rng(0)
+def value_features(points: Array, budget: int) -> Array:
+    """About ``budget`` features, or fewer, in which a smooth function of standardised points is nearly linear.
+
+    They are the linear terms (of a random projection, if the points have too many dimensions), the quadratic ones if
+    they are few, and cosines of random projections. The random numbers are the same at every call.
+    """
+    rng, budget = np.random.default_rng(0), min(max(budget, 4), 512)
+    if points.shape[1] >= budget:
+        points = points @ rng.standard_normal((points.shape[1], budget // 2)) / np.sqrt(points.shape[1])
     n_dims = points.shape[1]
-    frequencies = rng.standard_normal((n_dims, n_features)) / np.sqrt(n_dims)
-    return np.cos(points @ frequencies + rng.uniform(0, 2 * np.pi, n_features))
+    terms = polynomial(points, 2 if math.comb(n_dims + 2, 2) <= min(budget, 100) else 1)
+    n_cosines = min(64, budget - terms.shape[1])
+    frequencies = rng.standard_normal((n_dims, n_cosines)) / np.sqrt(n_dims)
+    return np.hstack([terms, np.cos(points @ frequencies + rng.uniform(0, 2 * np.pi, n_cosines))])

@@ -43,7 +43,7 @@ class Extensions(sb3.BasePolicy):
     @property
     def numpy_dtype(self) -> np.dtype:
         """The precision of the weights."""
-        return np.dtype(np.float64 if any(weights.dtype == th.float64 for weights in self.parameters()) else np.float32)
+        return np.dtype(np.float64 if next(self.parameters(), th.zeros(0)).dtype == th.float64 else np.float32)
 
     def add_normalizer(self) -> None:
         """Carry observation statistics from now on, if the space has anything to normalise."""
@@ -67,7 +67,7 @@ class Extensions(sb3.BasePolicy):
         for key, space in leaves(self.observation_space).items():
             values = leaf(obs, key)
             if self.normalizer is not None and key in self.normalizer.spans:
-                values = self.normalizer(values, key)
+                values = self.normalizer(values if space.dtype == np.float64 else values.float(), key)
             elif not is_vector(space):
                 if np.any(first_value(space)):
                     values = values - th.as_tensor(first_value(space), device=values.device)
