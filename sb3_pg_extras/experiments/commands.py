@@ -1,9 +1,7 @@
 """What ``sb3-pg train`` and ``sb3-pg evaluate`` do with their parsed flags."""
 
 import json
-import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import torch
 from sb3_pg_extras.experiments.config import resolve_config
 from sb3_pg_extras.experiments.evaluation import evaluate
 from sb3_pg_extras.experiments.literals import parse_pairs
+from sb3_pg_extras.experiments.process import output_to_stderr
 from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, resolve_start
 from sb3_pg_extras.experiments.training import TrainOptions, train
@@ -59,8 +58,7 @@ def evaluate_command(args: Namespace) -> None:
     """Evaluate one saved model, and print the result."""
     flags = ("which", "n_episodes", "seed", "deterministic", "render", "algo", "env", "conf_file", "gym_packages")
     settings = {name: getattr(args, name) for name in (*flags, "device")}
-    # Envs print as they please, and the output has to stay valid JSON.
-    with redirect_stdout(sys.stderr):
+    with output_to_stderr():
         result = evaluate(args.path, env_kwargs=parse_pairs(args.env_kwargs, "--env-kwargs"), **settings)
     if args.json:
         print(json.dumps(result))

@@ -65,7 +65,8 @@ class RunConfig:
             entry = clean_entry({**self.hyperparams, **(hyperparams or {})}, cls)
         if env_kwargs:
             entry["env_kwargs"] = {**entry.get("env_kwargs", {}), **env_kwargs}
-        return replace(self, hyperparams=entry)
+        is_mixed = bool(set(hyperparams or ()) - {"n_timesteps", "policy"})
+        return replace(self, hyperparams=entry, origin=f"--hyperparams or {self.origin}" if is_mixed else self.origin)
 
 
 def resolve_config(

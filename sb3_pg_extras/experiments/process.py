@@ -1,11 +1,12 @@
 """What a command needs of its process: messages on stderr, signals as Ctrl-C, and errors as one line."""
 
+import ctypes
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from types import FrameType
 
 from sb3_pg_extras.experiments.errors import describe
@@ -35,6 +36,21 @@ def _command_process(verbose: bool) -> Iterator[None]:
         sys.path.append(os.getcwd())
         undo.callback(sys.path.remove, sys.path[-1])
         yield
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Keep stdout for a result that programs read. Envs print as they please, and PyBullet does so from C."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def run_command(command: Callable[[], int | None], verbose: bool = True) -> int:

@@ -86,7 +86,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     assert error.problem_mark is not None
     text = (error.problem_mark.get_snippet(indent=0) or "").partition("\n")[0]
     cause = ", ".join(filter(None, [error.context, error.problem]))
-    remedy = "indent with spaces, not tabs" if "\t" in text else "check the indentation, colons and brackets"
+    remedy = "check the indentation, and that each colon is followed by a plain space"
+    remedy = "indent with spaces, not tabs" if "\t" in text else remedy
     return f", line {error.problem_mark.line + 1}: not valid yaml at {text!r} ({cause}); {remedy}"
 
 

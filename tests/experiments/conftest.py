@@ -27,7 +27,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def sb3_pg(capsys):
+def sb3_pg(capfd):
     """Run a command line in this process, and check its exit code."""
 
     def run(line, code=0):
@@ -35,7 +35,7 @@ def sb3_pg(capsys):
             exit_code = main(shlex.split(line))
         except SystemExit as exit:
             exit_code = exit.code
-        result = Result(exit_code, *capsys.readouterr())
+        result = Result(exit_code, *capfd.readouterr())
         assert result.code == code, result.err
         return result
 

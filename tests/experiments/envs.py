@@ -1,5 +1,6 @@
 """Small envs, wrappers and callbacks that the tests name in configs. Importing this module registers the envs."""
 
+import os
 import signal
 
 import gymnasium as gym
@@ -33,6 +34,7 @@ class Steps(gym.Env):
             raise RuntimeError("the simulator\nbroke")
         if self.render_mode == "human":
             print("frame")
+            os.write(1, b"as from C\n")
         return self.observe(), self.pay + float(action == 1), self.time == self.length, False, {"is_success": True}
 
 

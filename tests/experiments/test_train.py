@@ -132,7 +132,7 @@ def test_runs_never_share_a_folder():
         ("--conf-file config.py", "write it as yaml"),
         ("--entry CartPole-v2", "did you mean 'CartPole-v1'"),
         ("--hyperparams gama:0.9", "did you mean 'gamma'"),
-        ("--hyperparams gamma:2", "gamma"),
+        ("--hyperparams gamma:2", "error: --hyperparams or pg_trpo on Steps-v0: gamma"),
         ("--env-kwargs lenght:3", "did you mean 'length'"),
         ("--eval-env-kwargs lenght:3", "did you mean 'length'"),
         ("--env-kwargs fail_at:1", "RuntimeError: the simulator broke"),
