@@ -2,9 +2,9 @@
 
 import logging
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from sb3_pg_extras.experiments.comparison.jobs import Job
@@ -20,17 +20,23 @@ logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 5
 
 
-def connect(address: str) -> "Client":
-    """Return a client of the scheduler at an address."""
+@contextmanager
+def connect(address: str) -> Iterator["Client"]:
+    """Give a client of the scheduler at an address."""
     distributed = require("distributed")
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         remedy = "give the address that 'dask scheduler' prints, such as tcp://HOST:8786"
         raise ValueError(f"no Dask scheduler answers at {address!r} ({describe(error)}); {remedy}") from error
-    if not client.nthreads():
-        logger.warning("The scheduler has no workers yet; the runs wait for one: dask worker %s", address)
-    return client
+    try:
+        if not client.nthreads():
+            logger.warning("The scheduler has no workers yet; the runs wait for one: dask worker %s", address)
+        yield client
+    finally:
+        # A client that has lost its scheduler logs tracebacks as it closes, which would bury the one line that says so.
+        with distributed.utils.silence_logging_cmgr(logging.CRITICAL):
+            client.close()
 
 
 def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
@@ -50,9 +56,10 @@ def _run_in_child(job: Job) -> Run | Failure:
     """
     The task. A Dask worker runs tasks in threads, which share the global random generators and cannot be stopped.
 
-    So each run gets a process, which is ended as soon as no client waits for it.
+    So each run gets a process, which is ended as soon as no client waits for it or its worker shuts down.
     """
-    dask_worker = require("distributed").get_worker()
+    distributed = require("distributed")
+    dask_worker = distributed.get_worker()
     task = dask_worker.state.tasks[dask_worker.get_current_task()]
     # A daemon, as Dask's workers are, may have no children lest they be orphaned. Ours end with their parent.
     if multiprocessing.current_process().daemon:
@@ -60,6 +67,6 @@ def _run_in_child(job: Job) -> Run | Failure:
     with closing(Worker()) as worker:
         worker.submit(job)
         while not worker.connection.poll(0.5):
-            if task.state == "cancelled":
-                return Failure("cancelled")
+            if task.state == "cancelled" or dask_worker.status.name in ("closing", "closed"):
+                raise distributed.Reschedule
         return worker.outcome()

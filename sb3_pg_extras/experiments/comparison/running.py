@@ -109,7 +109,7 @@ def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | No
     waiting = sorted((job for job in jobs if store.load(job) is None), key=lambda job: job.config.seed)
     with ExitStack() as stack:
         if scheduler is not None and waiting:
-            outcomes = run_on_cluster(waiting, stack.enter_context(closing(connect(scheduler))))
+            outcomes = run_on_cluster(waiting, stack.enter_context(connect(scheduler)))
         else:
             outcomes = run_locally(waiting, n_workers)
         store.create()
