@@ -69,7 +69,7 @@ def assign(parameter, values):
 
 
 def logged(model, key):
-    return model.logger.name_to_value[key] if key in model.logger.name_to_value else None
+    return model.logger.name_to_value.get(key)
 
 
 class Hook(BaseCallback):

@@ -72,8 +72,8 @@ def test_the_units_of_the_observations_do_not_matter():
         def observe(self):
             return np.array([1e-3 * self.x, 1e6 + 10 * self.t])
 
-    returns = [update(small(TRPO, env), 20).rollout_buffer.rewards.mean() for env in (Drift(), InOtherUnits())]
-    assert min(returns) > -0.4
+    plain, other = (update(small(TRPO, env), 5).rollout_buffer.rewards for env in (Drift(), InOtherUnits()))
+    np.testing.assert_allclose(other, plain, atol=0.02)
 
 
 def test_weights_that_the_user_set_keep_their_meaning():

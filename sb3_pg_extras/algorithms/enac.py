@@ -40,7 +40,6 @@ class ENAC(EpisodicAlgorithm):
     """
 
     natural = True
-    optional_arguments = ("learning_rate",)
 
     def __init__(
         self,
@@ -79,6 +78,9 @@ class ENAC(EpisodicAlgorithm):
         instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
         basis = self._start_basis(batch)
         return compatible.episodic_natural_gradient(scores, batch.episode_returns, basis, self.ridge, instruments)
+
+    def default_learning_rate(self) -> None:
+        return None
 
     def step(self, batch: Batch, direction: Array) -> Step:
         step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)

@@ -25,7 +25,7 @@ class GPOMDP(EpisodicAlgorithm):
     It has REINFORCE's mean and less variance, since no action is credited with a reward that came before it.
     An episode that has ended counts as going on with no reward.
 
-    :param learning_rate: the optimiser's, or a schedule
+    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs
     :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
         ``"none"``. Off the fast path the optimal one would take a backward pass a step, so the mean is used.
@@ -41,7 +41,7 @@ class GPOMDP(EpisodicAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 5e-3,
+        learning_rate: Scheduled | None = None,
         n_episodes: int = 10,
         gamma: float = 1.0,
         baseline: str = "optimal",

@@ -49,7 +49,6 @@ class NAC(FixedLengthAlgorithm):
     """
 
     natural = True
-    optional_arguments = ("learning_rate",)
 
     def __init__(
         self,
@@ -109,6 +108,9 @@ class NAC(FixedLengthAlgorithm):
                 n_steps += self.forgetting * self._system_steps
             self._system, self._system_steps = system, n_steps
         return compatible.solve_lstd_system(system / n_steps, batch.actor.n_weights, self.damping)
+
+    def default_learning_rate(self) -> None:
+        return None
 
     def step(self, batch: Batch, direction: Array) -> Step:
         step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)

@@ -23,7 +23,7 @@ class REINFORCE(EpisodicAlgorithm):
     An episode's baseline comes from the other episodes alone, so ĝ is unbiased for the gradient of the expected
     return up to the time limit.
 
-    :param learning_rate: the optimiser's, or a schedule
+    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs
     :param baseline: ``"optimal"``, one for each weight and blended with the mean; ``"mean"``; or ``"none"``
     :param ent_coef: the weight of each step's entropy, in the reward's units
@@ -36,7 +36,7 @@ class REINFORCE(EpisodicAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 5e-3,
+        learning_rate: Scheduled | None = None,
         n_episodes: int = 10,
         gamma: float = 1.0,
         baseline: str = "optimal",

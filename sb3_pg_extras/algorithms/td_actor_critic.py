@@ -1,6 +1,7 @@
 """Actor-critic with TD(λ) (Sutton and Barto, 2018)."""
 
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import update_learning_rate
 from typing_extensions import Unpack
 
 from sb3_pg_extras.core.arguments import SharedArguments
@@ -16,7 +17,7 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     Within a batch this equals the eligibility-trace form ``Σ δ_t e_t``. The critic is fitted to ``Â_t + V(s_t)``.
 
-    :param learning_rate: the optimiser's, for the actor and the critic; or a schedule
+    :param learning_rate: the actor's, or a schedule. None takes 0.15 / √(the actor's weights), at most 0.015.
     :param n_steps: the steps from each env in a batch
     :param batch_size: the size of the critic's minibatches
     :param n_critic_updates: the critic's passes over each batch
@@ -25,6 +26,7 @@ class TDActorCritic(ActorCriticAlgorithm):
     :param ent_coef: the weight of an entropy bonus
     :param discount_scores: whether step t's score carries the factor γ^t
     :param normalize_gradient: whether the optimiser gets ĝ at unit length, so that the reward's scale cannot matter
+    :param critic_learning_rate: the critic's, or a schedule
     :param kwargs: see :class:`PolicyGradient`
     """
 
@@ -32,7 +34,7 @@ class TDActorCritic(ActorCriticAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 2e-3,
+        learning_rate: Scheduled | None = None,
         n_steps: int = 512,
         batch_size: int = 128,
         gamma: float = 0.99,
@@ -42,9 +44,10 @@ class TDActorCritic(ActorCriticAlgorithm):
         ent_coef: float = 0.0,
         discount_scores: bool = False,
         normalize_gradient: bool = True,
+        critic_learning_rate: Scheduled = 1e-3,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
-        self.normalize_gradient = normalize_gradient
+        self.normalize_gradient, self.critic_learning_rate = normalize_gradient, critic_learning_rate
         critic = batch_size, gamma, n_critic_updates, gae_lambda
         super().__init__(
             policy, env, learning_rate, n_steps, *critic, normalize_advantage, ent_coef, discount_scores, **kwargs
@@ -52,3 +55,11 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     def estimate(self, batch: Batch) -> Array:
         return self.policy_gradient(batch)
+
+    def default_learning_rate(self) -> float:
+        """Half the episodic methods', since the batches are smaller and the steps many more."""
+        return (super().default_learning_rate() or 0.0) / 2
+
+    def fit_critic(self, batch: Batch) -> dict[str, float]:
+        update_learning_rate(self.policy.optimizer, self.scheduled("critic_learning_rate"))
+        return super().fit_critic(batch)

@@ -101,7 +101,7 @@ RULES = {
     "sde_sample_freq": _whole(-1),
     "seed": _or(_whole(0, 2**32 - 1), None),
     "n_top": _or(_whole(1), None),
-    "learning_rate": _schedule(_NOT_NEGATIVE),
+    **dict.fromkeys(("learning_rate", "critic_learning_rate"), _schedule(_NOT_NEGATIVE)),
     "target_kl": _schedule(_POSITIVE),
     "delta_std": _schedule(_POSITIVE),
     "step_size": _schedule(_POSITIVE),

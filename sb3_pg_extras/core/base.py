@@ -1,5 +1,6 @@
 """The base class of every algorithm: collect, estimate, step."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import ClassVar
@@ -83,6 +84,10 @@ class PolicyGradient(SavedModel):
     def step(self, batch: Batch, direction: Array) -> Step:
         """Move along a finite direction; by default, with ``policy.optimizer``."""
         return optimizer_step(batch.actor, direction, self.normalize_gradient)
+
+    def default_learning_rate(self) -> float | None:
+        """Adam moves every weight by about its rate, so the more weights, the smaller the rate must be."""
+        return min(0.03, 0.3 / math.sqrt(make_actor(self.policy).n_weights))
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         """Fit the critic, if the method has one, and return what to log."""

@@ -36,7 +36,7 @@ class EpisodicAlgorithm(PolicyGradient):
 
     A subclass writes :meth:`estimate`; the step is then the optimiser's.
 
-    :param learning_rate: the optimiser's, or a schedule
+    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: the episodes in a batch, over all envs
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     """
@@ -45,7 +45,7 @@ class EpisodicAlgorithm(PolicyGradient):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = 5e-3,
+        learning_rate: Scheduled | None = None,
         n_episodes: int = 10,
         gamma: float = 1.0,
         max_episode_length: int = MAX_EPISODE_LENGTH,

@@ -78,7 +78,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 1e-3,
+        learning_rate: Scheduled | None = 1e-3,
         n_steps: int = 2048,
         batch_size: int = 128,
         gamma: float = 0.99,

@@ -17,7 +17,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import nn
 
-from sb3_pg_extras.actors.base import join
+from sb3_pg_extras.actors.base import assign, join
 from sb3_pg_extras.actors.critic import output_layer
 from sb3_pg_extras.actors.dense import is_dense
 from sb3_pg_extras.core.arguments import RULES, checked, refuse_unknown
@@ -42,7 +42,7 @@ class Model(OnPolicyAlgorithm):
     #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
     bootstraps: ClassVar[bool] = False
     #: Arguments that may be None.
-    optional_arguments: ClassVar[Sequence[str]] = ()
+    optional_arguments: ClassVar[Sequence[str]] = ("learning_rate",)
 
     # SB3's constructor sets these whether or not a method has them.
     n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
@@ -122,14 +122,20 @@ class Model(OnPolicyAlgorithm):
         """The value now of an argument that takes a schedule."""
         return value_at(name, getattr(self, name), self._current_progress_remaining)
 
+    def default_learning_rate(self) -> Any:
+        """What ``learning_rate=None`` stands for, once the policy is built."""
+        return None
+
     def _setup_lr_schedule(self) -> None:
         self.lr_schedule = functools.partial(value_at, "learning_rate", self.learning_rate or 0.0)
 
     def _setup_model(self) -> None:
         self.check_arguments()
-        self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         self._build_policy()
+        if self.learning_rate is None:
+            self.learning_rate = self.default_learning_rate()
+        self._setup_lr_schedule()
         if self.rollout_buffer_class is None:
             is_dict = isinstance(self.observation_space, spaces.Dict)
             self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
@@ -145,6 +151,7 @@ class Model(OnPolicyAlgorithm):
             self.observation_space, self.action_space, lambda _: 0.0, use_sde=self.use_sde, **self.policy_kwargs
         )
         self.policy.set_training_mode(False)
+        self._fit_exploration_to_bounds()
         if self._fresh_weights is None and normalizes_observations(self.env):
             self.normalize_observations = False
         if self.normalize_observations:
@@ -159,6 +166,17 @@ class Model(OnPolicyAlgorithm):
         if self._chooses_device and small and is_dense(self.policy):
             self.device = th.device("cpu")
         self.policy.to(self.device)
+
+    def _fit_exploration_to_bounds(self) -> None:
+        """Unless told otherwise, σ starts at a quarter of the action's range if that is below SB3's 1.
+
+        Wider noise is mostly clipped away, which hides the effect of the mean.
+        """
+        space, log_std = self.action_space, getattr(self.policy, "log_std", None)
+        chosen = self.use_sde or "log_std_init" in self.policy_kwargs or log_std is None or log_std.any()
+        if not chosen and isinstance(space, spaces.Box) and log_std is not None and log_std.numel() == space.low.size:
+            width = (space.high.astype(float) - space.low).ravel()
+            assign([log_std], np.log(np.where(width > 0, np.minimum(width / 4, 1), 1)))
 
     def _checksum(self) -> int:
         return zlib.crc32(join(self.policy.parameters()).astype(np.float32).tobytes())

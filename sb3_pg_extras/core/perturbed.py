@@ -44,6 +44,7 @@ class PerturbationAlgorithm(PolicyGradient):
     """
 
     uses_scores = False
+    optional_arguments = ()
     #: Whether episodes take the most likely action. The log standard deviations are then left alone.
     deterministic = True
 

@@ -13,7 +13,7 @@ import cloudpickle
 Scheduled = float | str | Callable[[float], float]
 
 #: The arguments that take a schedule.
-SCHEDULED = ("learning_rate", "target_kl", "step_size", "delta_std")
+SCHEDULED = ("learning_rate", "critic_learning_rate", "target_kl", "step_size", "delta_std")
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

@@ -9,6 +9,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_pg_extras.core.schedules import SCHEDULED
 from sb3_pg_extras.experiments.errors import blame, suggestion
 from sb3_pg_extras.experiments.literals import NUMBER, known_classes, parse_python, parse_scalar, whole
 from sb3_pg_extras.experiments.names import check_keywords, import_object
@@ -19,7 +20,7 @@ ENV_KEYS = ("env_kwargs", "env_wrapper", "vec_env_wrapper", "normalize", "frame_
 POLICY_KEYS = ("policy", "policy_kwargs")
 #: Keys that are not passed to the algorithm as keywords.
 RUN_KEYS = ("n_timesteps", "n_envs", "policy", "callback", *ENV_KEYS)
-SCHEDULE_KEYS = ("learning_rate", "target_kl", "delta_std", "step_size", "clip_range", "clip_range_vf")
+SCHEDULE_KEYS = (*SCHEDULED, "clip_range", "clip_range_vf")
 _FLAG_KEYS = ("env", "seed", "device", "verbose", "tensorboard_log")
 
 
