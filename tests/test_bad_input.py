@@ -43,7 +43,7 @@ def test_every_argument_has_a_rule(cls):
         "rollout_buffer_class",
         "_init_setup_model",
     }
-    assert cls.argument_names() - {name.lstrip("_") for name in RULES} == checked_elsewhere
+    assert cls.argument_names() - RULES.keys() == checked_elsewhere
 
 
 @each(ALL)
@@ -210,3 +210,36 @@ def test_ctrl_c_at_any_line_of_an_update_leaves_all_of_it_or_none(cls, policy):
             assert np.array_equal(state(model), before if model._n_updates == 1 else state(unbroken))
     update(model, 3 - model._n_updates)
     assert np.array_equal(state(model), state(update(unbroken))) and model.num_timesteps == unbroken.num_timesteps
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_non_finite_first_observation_does_not_stay_in_the_statistics(monkeypatch):
+    model = update(small(TRPO, VecNormalize(vec(Drift()))))
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="non-finite observation"):
+        patch.setattr(Drift, "observe", lambda _: np.full(2, np.nan, np.float32))
+        model.learn(1)
+    assert update(model)._n_updates == 2
+
+
+@each(PERTURBED)
+def test_a_failure_that_the_seed_decides_is_not_met_for_ever(cls):
+    class Unlucky(Probe):
+        def reward(self, action):
+            return np.nan if self.np_random.random() < 0.03 else super().reward(action)
+
+    model, n_failures = small(cls, Unlucky()), 0
+    for _ in range(30):
+        try:
+            update(model)
+        except ValueError:
+            n_failures += 1
+    assert n_failures > 3 and model._n_updates > 6
+
+
+def test_a_policy_whose_forward_has_a_distribution_of_its_own_is_refused():
+    class TwoFaced(Subclassed):
+        def forward(self, obs, deterministic=False):
+            return super().forward(10 * obs, deterministic)
+
+    with pytest.raises(ValueError, match="get_distribution disagree"):
+        small(TRPO, Probe(), TwoFaced)

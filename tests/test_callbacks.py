@@ -189,3 +189,22 @@ def test_estimating_in_the_middle_of_a_rollout_is_refused(cls):
     with pytest.raises(RuntimeError, match="on_rollout_start"):
         model.learn(1, callback=Hook(step=lambda _: model.estimate_gradient()))
     assert update(model, callback=Hook(start=lambda _: model.estimate_gradient()))._n_updates == 1
+
+
+@each(ALL)
+def test_the_locals_at_the_end_give_the_same_advantages_again(cls):
+    def recompute(callback):
+        buffer = callback.model.rollout_buffer
+        before = buffer.advantages.copy()
+        assert callback.locals["log_probs"].shape == (2,)
+        buffer.compute_returns_and_advantage(callback.locals["values"], callback.locals["dones"])
+        np.testing.assert_allclose(buffer.advantages, before, atol=1e-4)
+
+    update(small(cls, vec(Probe(), 2)), 3, callback=Hook(end=recompute))
+
+
+@each(ALL)
+def test_a_learning_rate_set_on_the_model_is_used(cls):
+    model = small(cls, Drift())
+    model.learning_rate = 0.0123
+    assert (logged(update(model), "train/learning_rate"), logged(model, "train/skipped_update")) == (0.0123, 0)

@@ -1,7 +1,9 @@
 """What every algorithm does, as any SB3 algorithm would."""
 
 import inspect
+from unittest.mock import Mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import sb3_contrib
@@ -10,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
 import sb3_pg_extras
 from sb3_pg_extras import TRPO, load
@@ -171,3 +173,47 @@ def test_state_dependent_exploration(cls, squash):
     model = run()
     assert model.logger.name_to_value["train/skipped_update"] == 0
     assert np.array_equal(state(model), state(run()))
+
+
+def test_a_worker_is_never_asked_for_what_it_cannot_pickle():
+    env = SubprocVecEnv([lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: reward / 10)])
+    assert update(small(TRPO, env))._n_updates == 1
+    env.close()
+
+
+@pytest.mark.parametrize("stub", [lambda *_: [None], lambda *_: None, Mock(side_effect=NotImplementedError)])
+@each(ALL)
+def test_a_hand_written_vec_env_that_reuses_its_arrays(cls, stub):
+    class Reusing(VecEnv):
+        get_attr = set_attr = env_method = env_is_wrapped = close = lambda *_: [None]
+
+        def __init__(self):
+            self.inner, self.arrays = vec(Probe(), 2), (np.zeros((2, 3), np.float32), np.zeros(2), np.zeros(2, bool))
+            super().__init__(2, VECTOR, self.inner.action_space)
+            self.get_attr, self.seed = stub, self.inner.seed
+
+        def reset(self):
+            self.arrays[0][:] = self.inner.reset()
+            return self.arrays[0]
+
+        def step_async(self, actions):
+            *self.new, self.infos = self.inner.step(actions)
+
+        def step_wait(self):
+            for array, values in zip(self.arrays, self.new, strict=True):
+                array[:] = values
+            return *self.arrays, self.infos
+
+    assert np.array_equal(state(update(small(cls, Reusing()), 2)), state(update(small(cls, vec(Probe(), 2)), 2)))
+
+
+def test_a_users_estimator_may_use_our_argument_names_for_its_own_things():
+    class Mine(sb3_pg_extras.EpisodicAlgorithm):
+        def __init__(self, *args, **kwargs):
+            self.baseline = -3.0
+            super().__init__(*args, **kwargs)
+
+        def estimate(self, batch):
+            return batch.scores.sum(batch.returns - self.baseline)
+
+    assert update(Mine("MlpPolicy", Drift()))._n_updates == 1

@@ -1,9 +1,12 @@
 """The observation normaliser, and the linear policy with its bases."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pg_extras import ENAC, TRPO, load
@@ -144,3 +147,54 @@ def test_a_users_bases_get_the_envs_own_observations_and_actions():
 def test_a_bad_basis_is_refused(policy_kwargs, words):
     with pytest.raises(ValueError, match=words):
         small(ENAC, Probe(), "LinearPolicy", policy_kwargs=policy_kwargs)
+
+
+def test_a_goal_that_outlasts_the_warm_up_is_not_taken_for_a_constant():
+    class Goal(Probe):
+        def observe(self):
+            if self.t == 0:
+                self.goal = self.np_random.uniform(-1, 1, 3)
+            return (self.goal + 1e-3 * self.np_random.normal(size=3)).astype(np.float32)
+
+    model = update(small(TRPO, Goal(length=300)), 30)
+    assert model.policy.mlp_extractor.policy_net[0].weight.abs().max() < 10
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("policy", [Subclassed, "LinearPolicy"])
+def test_the_largest_float_as_a_bound(policy, dtype):
+    env = Drift()
+    env.observation_space = spaces.Box(-np.finfo(dtype).max, np.finfo(dtype).max, (2,), dtype)
+    assert update(small(TRPO, env, policy))._n_updates == 1
+
+
+def test_a_users_extractor_gets_integers_as_they_are():
+    class Embedding(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, 4)
+            self.table = th.nn.Embedding(10, 4)
+
+        def forward(self, observations):
+            return self.table(observations.long()).sum(dim=1)
+
+    env = Probe(spaces.Box(0, 9, (3,), np.int64))
+    assert update(small(ENAC, env, policy_kwargs={"features_extractor_class": Embedding})).policy.normalizer is None
+
+
+@pytest.mark.parametrize(("low", "high", "std"), [(-1, 1, 0.5), (-0.4, 0.4, 0.2), (-5, 5, 1), (1, 2, 1)])
+def test_exploration_starts_at_the_size_of_the_actions(low, high, std):
+    env = Probe(action_space=spaces.Box(low, high, (1,)))
+    assert small(TRPO, env).policy.log_std.exp().item() == pytest.approx(std)
+    assert small(TRPO, env, policy_kwargs={"log_std_init": 0.0}).policy.log_std.item() == 0
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_weights_that_come_without_statistics_see_raw_observations(strict):
+    model, raw = update(small(TRPO, Drift(2))), small(TRPO, Drift(2), normalize_observations=False, seed=1)
+    model.policy.load_state_dict(raw.policy.state_dict(), strict)
+    assert th.equal(outputs(model.policy, np.ones(2)), outputs(raw.policy, np.ones(2)))
+
+
+def test_a_users_policy_can_be_pickled():
+    policy = update(small(ENAC, Drift(2), Subclassed)).policy
+    assert th.equal(outputs(policy, np.ones(2)), outputs(pickle.loads(pickle.dumps(policy)), np.ones(2)))

@@ -10,8 +10,8 @@ from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.core.schedules import Scheduled
-from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible
 from sb3_pg_extras.maths.likelihood_ratio import (
     returns_to_go,
@@ -20,7 +20,7 @@ from sb3_pg_extras.maths.solvers import conjugate_gradients
 from sb3_pg_extras.policies.spaces import take
 
 
-class ENAC(EpisodicAlgorithm):
+class ENAC(EpisodicAlgorithm, NaturalSteps):
     """Fit ``R_i = ψ_i'w + φ(s_0i)'v`` over N episodes, where ``ψ = Σ γ^t u_t``. Then w is the natural gradient.
 
     The ridge regression is solved in its N × N dual form, so a neural policy costs little more than a linear one.
@@ -38,8 +38,6 @@ class ENAC(EpisodicAlgorithm):
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     :param kwargs: see :class:`PolicyGradient`
     """
-
-    natural = True
 
     def __init__(
         self,
@@ -78,13 +76,6 @@ class ENAC(EpisodicAlgorithm):
         instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
         basis = self._start_basis(batch)
         return compatible.episodic_natural_gradient(scores, batch.episode_returns, basis, self.ridge, instruments)
-
-    def default_learning_rate(self) -> None:
-        return None
-
-    def step(self, batch: Batch, direction: Array) -> Step:
-        step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)
-        return natural_step(batch, direction, self.scheduled("target_kl"), step_size, self.damping)
 
     def _start_basis(self, batch: Batch) -> Array:
         starts = state_vectors(self.policy, take(batch.observations, batch.bounds[:-1]))

@@ -13,8 +13,8 @@ from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.fixed_length import FixedLengthAlgorithm
 from sb3_pg_extras.core.model import PolicyName
+from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.core.schedules import Scheduled
-from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible, features
 from sb3_pg_extras.maths.returns import discounted_sums
 from sb3_pg_extras.policies.spaces import Observations, as_env_gives
@@ -25,7 +25,7 @@ _FEW_WEIGHTS = 100
 _STEPS_PER_FEATURE = 8
 
 
-class NAC(FixedLengthAlgorithm):
+class NAC(FixedLengthAlgorithm, NaturalSteps):
     """Fit ``Q(s, a) = u(s, a)'w + φ(s)'v`` by LSTD-Q(λ), where u is the score. Then w is the natural gradient.
 
     The critic is solved afresh for each batch; the policy's value network is not used.
@@ -47,8 +47,6 @@ class NAC(FixedLengthAlgorithm):
     :param discount_scores: whether step t's score carries the factor γ^t
     :param kwargs: see :class:`PolicyGradient`
     """
-
-    natural = True
 
     def __init__(
         self,
@@ -108,13 +106,6 @@ class NAC(FixedLengthAlgorithm):
                 n_steps += self.forgetting * self._system_steps
             self._system, self._system_steps = system, n_steps
         return compatible.solve_lstd_system(system / n_steps, batch.actor.n_weights, self.damping)
-
-    def default_learning_rate(self) -> None:
-        return None
-
-    def step(self, batch: Batch, direction: Array) -> Step:
-        step_size = None if self.learning_rate is None else self.lr_schedule(self._current_progress_remaining)
-        return natural_step(batch, direction, self.scheduled("target_kl"), step_size, self.damping)
 
     def _solves_directly(self, n_weights: int) -> bool:
         return self.solver == "direct" or (self.solver == "auto" and (n_weights <= _FEW_WEIGHTS or self.forgetting > 0))

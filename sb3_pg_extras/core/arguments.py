@@ -96,7 +96,7 @@ RULES = {
     **dict.fromkeys(("normalize_observations", "normalize_advantage", "normalize_gradient", "use_sde"), _FLAG),
     **dict.fromkeys(("discount_scores", "common_random_numbers", "deterministic"), _FLAG),
     **dict.fromkeys(("policy_kwargs", "rollout_buffer_kwargs"), _DICT),
-    "_stats_window_size": _whole(1),
+    "stats_window_size": _whole(1),
     "n_critic_updates": _whole(0),
     "sde_sample_freq": _whole(-1),
     "seed": _or(_whole(0, 2**32 - 1), None),
@@ -122,7 +122,7 @@ def checked(name: str, value: Any) -> Any:
     if isinstance(value, dict) and "pickle" in value and "python" in value:
         return SavedSchedule(value)
     if not rule.test(value):
-        raise ValueError(f"{name.lstrip('_')} must be {rule.words}, not {value!r}")
+        raise ValueError(f"{name} must be {rule.words}, not {value!r}")
     return rule.tidy(value)
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -24,10 +24,13 @@ from sb3_pg_extras.core.steps import Step, optimizer_step
 from sb3_pg_extras.core.transaction import all_or_nothing, restore_attributes
 from sb3_pg_extras.core.vec_normalize import frozen_statistics, read_statistics, write_statistics
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.spaces import is_finite, map_leaves
 from sb3_pg_extras.policies.structure import update_statistics
 
 # Where the env stands, and what was last collected from it.
 _ENV_POSITION = ("_last_obs", "_last_episode_starts", "_episode_ages", "_stored")
+_FEWEST_STARTS = 4
 
 
 class PolicyGradient(SavedModel):
@@ -103,16 +106,16 @@ class PolicyGradient(SavedModel):
         progress_bar: bool = False,
     ) -> Self:
         """As in SB3. After an exception or Ctrl-C the model holds its last complete update, and can go on."""
-        env, grad_enabled = self._require_env(), th.is_grad_enabled()
+        self._ready_env()
+        grad_enabled = th.is_grad_enabled()
         try:
-            if self._last_obs is None:
-                drop_unread_replies(env)
-                if self._n_rollouts and not reset_num_timesteps:
-                    restart(self)
+            if self._last_obs is None and self._n_rollouts and not reset_num_timesteps:
+                restart(self)
             name = tb_log_name or type(self).__name__
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
-        except BaseException:
+        except BaseException as error:
             self._roll_back()
+            self._n_failures += isinstance(error, Exception)
             th.set_grad_enabled(grad_enabled)  # Ctrl-C can land on the way out of a ``no_grad`` block.
             raise
 
@@ -123,7 +126,7 @@ class PolicyGradient(SavedModel):
 
         :return: an array for each of the actor's entries in ``policy.named_parameters()``
         """
-        env, attributes = self._require_env(), dict(vars(self))
+        env, attributes = self._ready_env(), dict(vars(self))
         if self._collecting:
             raise RuntimeError("estimate_gradient() would cut into this rollout: call it from on_rollout_start")
         try:
@@ -147,11 +150,7 @@ class PolicyGradient(SavedModel):
         if self._needs_warm_up():
             if not self._rollout(env, callback, rollout_buffer, warm_up=True):
                 return False
-            with all_or_nothing(self):
-                assert self.policy.normalizer is not None
-                self.policy.normalizer.update(self._batch().observations)
-                self._last_complete = None
-            restart(self)
+            self._set_first_statistics(self._batch())
         return self._rollout(env, callback, rollout_buffer, warm_up=False)
 
     def train(self) -> None:
@@ -171,8 +170,22 @@ class PolicyGradient(SavedModel):
             if step.moved and self._moves_statistics():
                 update_statistics(self.policy, batch.observations)
             self._n_updates += 1
-            self._last_complete = None
+            self._last_complete, self._n_failures = None, 0
         self._log(logs)
+
+    def _set_first_statistics(self, warm_up: Batch) -> None:
+        """Start states from more resets make up for few episodes, in which a goal or a task would seem constant."""
+        samples, weight = [warm_up.observations], max(len(warm_up) // (2 * _FEWEST_STARTS), 1)
+        for _ in range(math.ceil((_FEWEST_STARTS - warm_up.n_episodes) / self.n_envs)):
+            restart(self)
+            if is_finite(self._last_obs):
+                samples.append(map_leaves(lambda starts: starts.repeat(weight, axis=0), self._last_obs))
+        restart(self)
+        with all_or_nothing(self):
+            assert self.policy.normalizer is not None
+            for observations in samples:
+                self.policy.normalizer.update(observations)
+            self._last_complete = None
 
     def _log(self, logs: dict[str, float]) -> None:
         if hasattr(self.policy, "log_std"):
@@ -206,7 +219,8 @@ class PolicyGradient(SavedModel):
         self._n_rollouts += 1
         if not self.bootstraps:
             self.logger.record("rollout/dropped_steps", 1 - len(rollout.times) / (loop.n_steps * env.num_envs))
-        callback.update_locals({"n_steps": loop.n_steps})
+        assert self._stored is not None
+        loop.announce_end(self._stored.last_values, self._stored.dones)
         callback.on_rollout_end()
         self._collecting = False
         return True
@@ -239,15 +253,28 @@ class PolicyGradient(SavedModel):
                 write_statistics(wrapper, self._last_statistics)
         self._last_complete, self._last_obs, self._collecting = None, None, False
 
-    def _require_env(self) -> VecEnv:
+    def _ready_env(self) -> VecEnv:
         if self.env is None:
             raise ValueError("This model has no env: load it with env=..., or call set_env")
+        if not isinstance(self.policy, Policy):
+            raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
+        if self._last_obs is None:
+            drop_unread_replies(self.env)
         return self.env
 
     def _setup_model(self) -> None:
         super()._setup_model()
         if self._last_obs is None:
             self._episode_ages = 0
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        """SB3 resets the env here, and a NaN from that must not stay in ``VecNormalize``'s statistics."""
+        wrapper = self.get_vec_normalize_env()
+        statistics = None if wrapper is None else read_statistics(wrapper)
+        setup = super()._setup_learn(*args, **kwargs)
+        if wrapper is not None and statistics is not None and not is_finite(self._last_obs):
+            write_statistics(wrapper, statistics)
+        return setup
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         root = RootCallback([super()._init_callback(callback, progress_bar)])

@@ -88,6 +88,8 @@ class Stored(NamedTuple):
     """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed."""
 
     rollout: Rollout
+    last_values: Array
+    dones: Array
     bootstraps: Array
     rewards: Array
     advantages: Array
@@ -116,10 +118,11 @@ def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor,
     fields = rollout.observations, rollout.actions, rewards, rollout.times == 0, values, log_probs
     _add_all(buffer, *(map_leaves(columns, field) for field in fields))
     lasts = np.searchsorted(last_rows, columns(np.arange(size))[-1])
-    _add_advantages(buffer, final_values[lasts], (rollout.terminated | rollout.truncated)[lasts])
+    last_values, dones = final_values[lasts], (rollout.terminated | rollout.truncated)[lasts]
+    _add_advantages(buffer, last_values, dones)
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
     bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)
-    return Stored(rollout._replace(observations=None), bootstraps, *written)
+    return Stored(rollout._replace(observations=None), last_values, dones, bootstraps, *written)
 
 
 def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:

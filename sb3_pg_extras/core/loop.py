@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_pg_extras.core.rollout import Rollout, Segment, Wave, pack
 from sb3_pg_extras.core.step_locals import StepLocals
@@ -28,13 +28,14 @@ class StepLoop:
 
     def __init__(self, model: Any, env: VecEnv, callback: BaseCallback | None, report: bool) -> None:
         self.model, self.env, self.callback, self.report = model, env, callback, report
-        self.masked = not isinstance(env.action_space, spaces.Box) and env.has_attr("action_masks")
+        self.masked = not isinstance(env.action_space, spaces.Box) and _has_masks(env)
         self.to_env = env_action_map(env.action_space, model.policy.squash_output)
         self.is_finite = _finite_test(env.observation_space)
         self.n_steps = 0
         self.latest: tuple = ()
         self.shared = getattr(callback, "locals", None)
         if isinstance(self.shared, StepLocals):
+            self.shared.forget()
             self.shared.compute = self._on_demand
 
     def run(self, wave: Wave) -> Rollout | None:
@@ -73,6 +74,14 @@ class StepLoop:
 
         model._episode_ages = len(steps) - episodes.began
         return pack(steps, episodes.close(len(steps), obs)) if proceed else None
+
+    def announce_end(self, last_values: Array, dones: Array) -> None:
+        """Leave in the locals what SB3's loop does at the end: the arguments of the buffer's advantage computation."""
+        assert self.callback is not None
+        if isinstance(self.shared, StepLocals):
+            self.shared.forget()
+        values = th.tensor(last_values[:, None], device=self.model.device)
+        self.callback.update_locals({"values": values, "dones": dones, "n_steps": self.n_steps})
 
     def _tell(self, actions: Array, clipped: Array, new_obs: Any, rewards: Array, dones: Array, infos: Any) -> bool:
         assert self.callback is not None
@@ -128,6 +137,16 @@ class StepLoop:
                     f"A non-finite {kind} ({np.ravel(part)[~np.isfinite(part).ravel()][0]}) came from env {index} at "
                     f"step {self.model.num_timesteps}: fix the env. The model still holds its last complete update"
                 )
+
+
+def _has_masks(env: VecEnv) -> bool:
+    if isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv):
+        return env.has_attr("action_masks")
+    # A hand-written VecEnv often has only a stub for get_attr, which makes has_attr raise or always say yes.
+    try:
+        return callable(env.get_attr("action_masks")[0])
+    except (AttributeError, NotImplementedError, TypeError, IndexError):
+        return False
 
 
 def _finite_test(space: spaces.Space) -> Callable[[Observations, Array], bool]:
@@ -187,8 +206,6 @@ class _Episodes:
 def restart(model: Any, seed: int | None = None) -> None:
     """Start a new episode in every env. The statistics skip it, so that a resumed run matches an unbroken one."""
     env = model.env
-    if model._last_obs is None:
-        drop_unread_replies(env)
     if seed is not None:
         env.seed(seed)
     with frozen_statistics(env):

@@ -1,6 +1,5 @@
 """The lowest base class: arguments, the policy, and the random stream."""
 
-import functools
 import inspect
 import math
 import zlib
@@ -27,6 +26,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy, extended
 from sb3_pg_extras.policies.spaces import Observations, check_supported
+from sb3_pg_extras.policies.structure import refuse_inconsistent
 
 PolicyName = str | type[ActorCriticPolicy]
 
@@ -76,7 +76,7 @@ class Model(OnPolicyAlgorithm):
         self.normalize_observations = normalize_observations
         self._chooses_device = device == "auto"
         self._entropy: int | None = None
-        self._n_rollouts = 0
+        self._n_rollouts = self._n_failures = 0
         self._fresh_weights: int | None = None
         super().__init__(
             policy,
@@ -110,11 +110,18 @@ class Model(OnPolicyAlgorithm):
         parameters = [parameter for init in constructors for parameter in inspect.signature(init).parameters.values()]
         return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)} - {"self"}
 
+    @classmethod
+    def package_class(cls) -> type["Model"]:
+        """This class, or its nearest base that is this package's and not a user's."""
+        return next(base for base in cls.__mro__ if base.__module__.startswith("sb3_pg_extras."))
+
     def check_arguments(self) -> None:
         """Raise a ValueError for a senseless value. It runs after ``load`` too; extend it to check combinations."""
-        for name in RULES.keys() & vars(self).keys():
+        # A user's subclass may use one of these names for something of its own.
+        for name in sorted(self.package_class().argument_names() & RULES.keys() & vars(self).keys()):
             if getattr(self, name) is not None or name not in self.optional_arguments:
                 setattr(self, name, checked(name, getattr(self, name)))
+        self._stats_window_size = checked("stats_window_size", self._stats_window_size)
         if self.use_sde and not self.bootstraps:
             raise ValueError(f"{type(self).__name__} does not take use_sde: it needs independent noise at each step")
 
@@ -127,7 +134,10 @@ class Model(OnPolicyAlgorithm):
         return None
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = functools.partial(value_at, "learning_rate", self.learning_rate or 0.0)
+        self.lr_schedule = self._learning_rate_at
+
+    def _learning_rate_at(self, progress_remaining: float) -> float:
+        return value_at("learning_rate", self.learning_rate, progress_remaining)
 
     def _setup_model(self) -> None:
         self.check_arguments()
@@ -151,7 +161,9 @@ class Model(OnPolicyAlgorithm):
             self.observation_space, self.action_space, lambda _: 0.0, use_sde=self.use_sde, **self.policy_kwargs
         )
         self.policy.set_training_mode(False)
-        self._fit_exploration_to_bounds()
+        refuse_inconsistent(self.policy)
+        if not self.use_sde and "log_std_init" not in self.policy_kwargs:
+            _narrow_exploration(self.policy)
         if self._fresh_weights is None and normalizes_observations(self.env):
             self.normalize_observations = False
         if self.normalize_observations:
@@ -166,17 +178,6 @@ class Model(OnPolicyAlgorithm):
         if self._chooses_device and small and is_dense(self.policy):
             self.device = th.device("cpu")
         self.policy.to(self.device)
-
-    def _fit_exploration_to_bounds(self) -> None:
-        """Unless told otherwise, σ starts at a quarter of the action's range if that is below SB3's 1.
-
-        Wider noise is mostly clipped away, which hides the effect of the mean.
-        """
-        space, log_std = self.action_space, getattr(self.policy, "log_std", None)
-        chosen = self.use_sde or "log_std_init" in self.policy_kwargs or log_std is None or log_std.any()
-        if not chosen and isinstance(space, spaces.Box) and log_std is not None and log_std.numel() == space.low.size:
-            width = (space.high.astype(float) - space.low).ravel()
-            assign([log_std], np.log(np.where(width > 0, np.minimum(width / 4, 1), 1)))
 
     def _checksum(self) -> int:
         return zlib.crc32(join(self.policy.parameters()).astype(np.float32).tobytes())
@@ -199,9 +200,13 @@ class Model(OnPolicyAlgorithm):
         self._probe_stream = self._stream("probe")
 
     def _stream(self, purpose: str) -> np.random.Generator:
-        """Random numbers that depend on the seed and the count of rollouts alone, so the count is all the state."""
+        """Random numbers that depend on the seed and the count of rollouts, so the count is all the state.
+
+        A rollout that fails is tried again with the same numbers. If it fails again, they may be the cause.
+        """
         assert self._entropy is not None
-        return np.random.default_rng([self._entropy, self._n_rollouts, zlib.crc32(purpose.encode())])
+        attempt = max(self._n_failures - 1, 0)
+        return np.random.default_rng([self._entropy, self._n_rollouts, zlib.crc32(purpose.encode()), attempt])
 
     def predict(
         self,
@@ -214,6 +219,19 @@ class Model(OnPolicyAlgorithm):
         """As in SB3. ``action_masks``, as in sb3-contrib, is true for each action that may be taken."""
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
+
+
+def _narrow_exploration(policy: Policy) -> None:
+    """Start σ at half the action's largest size, if that is below SB3's 1: wider noise is mostly clipped away."""
+    space, log_std = policy.action_space, getattr(policy, "log_std", None)
+    if (
+        isinstance(space, spaces.Box)
+        and log_std is not None
+        and log_std.numel() == space.low.size
+        and not log_std.any()
+    ):
+        size = np.maximum(np.abs(space.low, dtype=float), np.abs(space.high, dtype=float)).ravel()
+        assign([log_std], np.log(np.where(size > 0, np.minimum(size / 2, 1), 1)))
 
 
 def _check_policy(policy: PolicyName, aliases: dict[str, type[BasePolicy]]) -> None:

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 from typing_extensions import Self
 
 from sb3_pg_extras.core.archive import FORMAT_VERSION, Archive, Source, write_atomically
@@ -60,9 +60,9 @@ class SavedModel(Model):
         self._note_env_id()
 
     def _note_env_id(self) -> None:
-        """Asked now and not when saving, when the env's processes may be gone."""
-        if self.env is not None and self.env.has_attr("spec"):
-            self.env_id = getattr(self.env.get_attr("spec", 0)[0], "id", None)
+        """Only of an env in this process: asking a worker for a spec that it cannot pickle would kill it."""
+        if self.env is not None and isinstance(envs := self.env.unwrapped, DummyVecEnv):
+            self.env_id = getattr(envs.envs[0].unwrapped.spec, "id", None)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
@@ -110,8 +110,7 @@ class SavedModel(Model):
     @classmethod
     def _loadable_names(cls) -> list[str]:
         """A user's subclass loads what its bases saved; one method of this package never loads another's."""
-        own = next(index for index, base in enumerate(cls.__mro__) if base.__module__.startswith("sb3_pg_extras."))
-        return [base.__name__ for base in cls.__mro__[: own + 1]]
+        return [base.__name__ for base in cls.__mro__[: cls.__mro__.index(cls.package_class()) + 1]]
 
     @classmethod
     def _normalized_as(cls, archive: Archive, env: GymEnv | str) -> VecEnv:

@@ -23,7 +23,8 @@ class StepLocals(dict[str, Any]):
 
     def _fill(self) -> dict[str, Any]:
         if self.compute is not None and not self.filled:
-            self.update(self.compute())
+            for name, value in self.compute().items():
+                self.setdefault(name, value)
             self.filled = True
         return dict(super().items())
 
@@ -59,3 +60,5 @@ class RootCallback(CallbackList):
 
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         super().on_training_start(StepLocals(locals_), globals_)
+        # From here on the user's callback is called directly, which saves two calls a step.
+        vars(self).update(on_step=self.callbacks[0].on_step, update_locals=self.callbacks[0].update_locals)

@@ -71,10 +71,3 @@ def line_search(
             batch.actor.write(candidate)
             return Step(True, {"kl_divergence_loss": float(trial.kl.mean()), "is_line_search_success": 1.0}), trial
     return Step(False, {"kl_divergence_loss": 0.0, "is_line_search_success": 0.0}), None
-
-
-def natural_step(batch: Batch, direction: Array, target_kl: float, step_size: float | None, damping: float) -> Step:
-    """A KL-scaled step along a natural gradient, or ``step_size`` times it if that is given."""
-    if step_size is not None:
-        return fixed_step(batch.actor, step_size * direction)
-    return line_search(batch, kl_scaled(batch, direction, target_kl, damping), target_kl)[0]

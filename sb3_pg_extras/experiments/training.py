@@ -10,6 +10,7 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model, policy_name
 from sb3_pg_extras.experiments.callbacks import Checkpoints, Evaluations
 from sb3_pg_extras.experiments.config import SEED_LIMIT, RunConfig
@@ -91,6 +92,8 @@ def train(
         env = make_env(config, monitor_dir=folder.path)
         envs.callback(close_env, env)
         model = (start.make_model if start else make_model)(config, env, **_logging_arguments(options, folder))
+        if isinstance(model, PolicyGradient):
+            model.env_id = config.env  # The model cannot ask envs in other processes.
         if start is None:
             config = config.override({"policy": policy_name(config, env)})
         evaluations = _make_evaluations(config, options, folder, envs)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common import policies as sb3
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.normalizer import Normalizer
@@ -47,16 +48,24 @@ class Extensions(sb3.BasePolicy):
 
     def add_normalizer(self) -> None:
         """Carry observation statistics from now on, if the space has anything to normalise."""
-        if any(map(is_vector, leaves(self.observation_space).values())):
-            self.normalizer = Normalizer(self.observation_space, self.centers_observations).to(self.device)
+        if vectors := self._vectors():
+            self.normalizer = Normalizer(vectors, self.centers_observations).to(self.device)
+
+    def _vectors(self) -> dict[str | None, spaces.Space]:
+        """The non-image Box members. A user's own extractor keeps its integers, which it may use as indices."""
+        stock = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
+        members = leaves(self.observation_space).items()
+        return {
+            k: space for k, space in members if is_vector(space) and (stock or np.issubdtype(space.dtype, np.floating))
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """As in torch. Weights that come without statistics were trained on raw observations, and go on so."""
         if "normalizer.count" in state_dict:
             if self.normalizer is None:
                 self.add_normalizer()
-        elif self.normalizer is not None and strict:
-            identity = Normalizer(self.observation_space, self.centers_observations)
+        elif self.normalizer is not None and dict(self.named_parameters()).keys() <= state_dict.keys():
+            identity = Normalizer(self._vectors(), self.centers_observations)
             state_dict = {**state_dict, **identity.state_dict(prefix="normalizer.")}
         return super().load_state_dict(state_dict, strict, assign)
 
@@ -137,7 +146,13 @@ def extended(policy_class: type[sb3.ActorCriticPolicy]) -> type[Policy]:
     if issubclass(policy_class, Policy):
         return policy_class
     ours = {own.__bases__[0]: own for own in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
-    return ours.get(policy_class) or type(policy_class.__name__, (policy_class, Policy), {})
+    # Pickle cannot find a class made here by name, so it is told to make it again.
+    pickling = {"__reduce__": lambda self: (_blank, (policy_class,), vars(self))}
+    return ours.get(policy_class) or type(policy_class.__name__, (policy_class, Policy), pickling)
+
+
+def _blank(policy_class: type[sb3.ActorCriticPolicy]) -> Policy:
+    return object.__new__(extended(policy_class))
 
 
 def masked_distribution(policy: Any, obs: Observations, offsets: Array | None) -> Distribution:

@@ -7,14 +7,15 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
-from sb3_pg_extras.policies.spaces import Observations, is_vector, leaf, leaves
+from sb3_pg_extras.policies.spaces import Observations, leaf
 
 
 class Normalizer(nn.Module):
-    """``(x − shift) / scale`` for each entry of the observation's non-image Box members; the identity at first.
+    """``(x − shift) / scale`` for each entry of some of the observation's members; the identity at first.
 
     Nothing is clipped, so that a first layer can undo a change exactly.
 
+    :param vectors: the spaces of those members
     :param center: whether to subtract the mean. If not, the scale is the root mean square.
     """
 
@@ -24,10 +25,9 @@ class Normalizer(nn.Module):
     shift: th.Tensor
     scale: th.Tensor
 
-    def __init__(self, observation_space: spaces.Space, center: bool) -> None:
+    def __init__(self, vectors: dict[str | None, spaces.Space], center: bool) -> None:
         super().__init__()
         self.center = center
-        vectors = {key: space for key, space in leaves(observation_space).items() if is_vector(space)}
         ends = np.cumsum([0] + [spaces.flatdim(space) for space in vectors.values()]).tolist()
         #: Where each member's statistics lie.
         self.spans = {key: slice(ends[index], ends[index + 1]) for index, key in enumerate(vectors)}

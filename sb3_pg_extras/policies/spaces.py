@@ -1,6 +1,5 @@
 """What differs between Gymnasium's spaces: which are supported, how they become vectors, and action masks."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -145,7 +144,19 @@ def mask_offsets(masks: Any, space: spaces.Space, n_states: int) -> Array:
 
 
 def example_observations(space: spaces.Space, n_states: int) -> Observations:
-    """A batch of valid observations, drawn without disturbing the space's own random stream."""
-    space = copy.deepcopy(space)
-    space.seed(0)
-    return map_leaves(lambda *samples: np.stack(samples), *(space.sample() for _ in range(n_states)))
+    """A batch of valid observations of ordinary size, however wide the bounds. No other random stream is touched."""
+    rng, examples = np.random.default_rng(0), {}
+    for key, member in leaves(space).items():
+        shape = (n_states, *(member.shape or ()))
+        if isinstance(member, spaces.Box):
+            values = np.clip(rng.standard_normal(shape), member.low, member.high)
+        else:
+            values = first_value(member) + rng.integers(choice_sizes(member) or 2, size=shape)
+        examples[key] = values.astype(member.dtype)
+    return examples.get(None, examples)
+
+
+def is_finite(observations: Observations) -> bool:
+    """Whether there is no NaN and no infinity."""
+    parts = observations.values() if isinstance(observations, dict) else [observations]
+    return all(np.isfinite(part).all() for part in parts)

@@ -13,7 +13,7 @@ from torch import nn
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies import POLICIES, LinearPolicy
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import Observations, leaves, take
+from sb3_pg_extras.policies.spaces import Observations, example_observations, leaves, take
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -35,6 +35,21 @@ def _is_altered(module: nn.Module) -> bool:
 @functools.cache
 def _methods(module_class: type) -> frozenset[str]:
     return frozenset(name for name in dir(module_class) if callable(getattr(module_class, name)))
+
+
+@th.no_grad()
+def refuse_inconsistent(policy: Policy) -> None:
+    """Raise if a subclass acts in ``forward`` by another distribution than ``get_distribution``, which is trained."""
+    if type(policy).forward is Policy.forward:
+        return
+    probe = obs_as_tensor(example_observations(policy.observation_space, 4), policy.device)
+    actions, _, log_probs = policy(probe, deterministic=True)
+    distribution = policy.get_distribution(probe)
+    if not th.allclose(log_probs, distribution.log_prob(actions.reshape(distribution.mode().shape)), atol=1e-6):
+        raise ValueError(
+            f"{type(policy).__name__}.forward and its get_distribution disagree, and these algorithms act and learn "
+            "through get_distribution: override that too"
+        )
 
 
 def update_statistics(policy: Policy, observations: Observations) -> None:

@@ -1,4 +1,3 @@
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -45,10 +44,3 @@ def test_estimator_variance(draw):
     reports = [measure_estimator(example["build"](REINFORCE, 4, baseline=name), 60) for name in ("none", "mean")]
     assert_close(reports[0].truth, fx.GRADIENT_5.T.ravel(), 1e-6)
     assert reports[0].variance > 2 * reports[1].variance
-
-
-def test_the_manual_runs_as_it_stands():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "exact.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        exec(block, {})

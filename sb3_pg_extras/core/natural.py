@@ -1,0 +1,22 @@
+"""The step of the methods whose critic's weights are the natural gradient."""
+
+from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.core.steps import Step, fixed_step, kl_scaled, line_search
+from sb3_pg_extras.maths import Array
+
+
+class NaturalSteps(PolicyGradient):
+    """A KL-scaled step, or the plain one if there is a ``learning_rate``."""
+
+    natural = True
+    damping: float
+
+    def default_learning_rate(self) -> None:
+        return None
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        if self.learning_rate is not None:
+            return fixed_step(batch.actor, self.lr_schedule(self._current_progress_remaining) * direction)
+        target_kl = self.scheduled("target_kl")
+        return line_search(batch, kl_scaled(batch, direction, target_kl, self.damping), target_kl)[0]
