@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from distributed import LocalCluster
 
+from sb3_pg_extras.experiments import resolve_config
 from sb3_pg_extras.experiments.comparison import cluster as dask_runs
 from sb3_pg_extras.experiments.comparison import compare
+from sb3_pg_extras.experiments.comparison.jobs import Job
 from tests.comparison.conftest import ENV, ROOT, has_ended, outcomes, wait_for, waiting_process
 
 
@@ -43,6 +45,15 @@ def test_cluster_with_a_worker_killed_gives_the_local_returns(address, in_proces
                 order.unlink()
     assert result.result().failures == []
     assert outcomes("dask") == outcomes("local")
+
+
+def test_cluster_forgets_a_run_once_it_is_delivered(address):
+    # With versions that no worker has, the job ends at once.
+    job = Job("name", resolve_config("enac", "CartPole-v1"), 1, {})
+    with dask_runs.connect(address) as client:
+        delivered = dask_runs.run_on_cluster([job], client)
+        assert "the worker has" in next(delivered)[1].cause
+        wait_for(lambda: not client.who_has())
 
 
 def test_killed_client_stops_its_runs(address, start, tmp_path):

@@ -49,6 +49,8 @@ def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
             raise ConnectionError("the Dask scheduler has gone; start it, then run this command again") from error
         except Exception as error:
             outcome = Failure(describe(error))
+        # While a future is held, Dask would train its run again if the worker that has the result were lost.
+        future.release()
         yield futures[future], outcome
 
 
