@@ -26,6 +26,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from threadpoolctl import threadpool_limits
 
 import sb3_pg_extras as ours
+from sb3_pg_extras.core.quick_copies import quick_copies
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: sb3-contrib's defaults, where ours differ.
@@ -96,14 +97,17 @@ def learner(model: Any, n_steps: int) -> Callable[[], float]:
 
 
 def stepper(env: VecEnv, n_steps: int = 4096) -> Callable[[], float]:
-    """The same for the env alone, under actions drawn beforehand."""
+    """The same for the env alone, under actions drawn beforehand, and with the quick copies that our loop has."""
     env.reset()
-    actions = np.array([[env.action_space.sample() for _ in range(env.num_envs)] for _ in range(n_steps // env.num_envs)])
+    actions = np.array(
+        [[env.action_space.sample() for _ in range(env.num_envs)] for _ in range(n_steps // env.num_envs)]
+    )
 
     def turn() -> float:
         start = time.perf_counter()
-        for action in actions:
-            env.step(action)
+        with quick_copies(env):
+            for action in actions:
+                env.step(action)
         return n_steps / (time.perf_counter() - start)
 
     return turn
@@ -150,7 +154,7 @@ def checks() -> None:
         ratios = []
         for _ in range(101):
             with (
-                mock.patch("sb3_pg_extras.core.loop._finite_test", lambda space: lambda obs, rewards: True),
+                mock.patch("sb3_pg_extras.core.loop._finite_test", lambda *_: lambda obs, rewards: True),
                 mock.patch("sb3_pg_extras.core.loop.StepLoop._check", lambda *_: None),
                 mock.patch("sb3_pg_extras.core.base.all_or_nothing", contextlib.nullcontext),
             ):

@@ -219,7 +219,7 @@ CASES = {
     "td-undiscounted-scores": Case(lambda: on_table(TDActorCritic, **TRUE_V), per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED_UNDISCOUNTED_SCORES), add_discount),
     "td-zero-critic": Case(lambda: on_table(TDActorCritic, gae_lambda=0, n_steps=500, **CRITIC), per_step(exact.THETA, exact.GRADIENT_5_ZERO_CRITIC), drop_discount),
     "td-features": Case(lambda: on_features(TDActorCritic, 4, n_steps=100, gae_lambda=0.5, **CRITIC), per_step(exact.FEATURES @ exact.FEATURE_THETA, feature_gradient(bootstrap=True)), sum_not_mean),
-    "td-lqr": Case(lambda: on_lqr(TDActorCritic, n_steps=400, gae_lambda=1, **CRITIC), exact.LQR_GRADIENT_20 / 20, sum_not_mean),
+    "td-lqr": Case(lambda: on_lqr(TDActorCritic, n_steps=400, gae_lambda=1, **CRITIC), exact.LQR_GRADIENT_20 / 20, sum_not_mean, 100),
     "npg": Case(lambda: on_table(NPG, **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_bootstrap),
     "npg-undiscounted-scores": Case(lambda: on_table(NPG, **TRUE_V, cg_damping=0, cg_max_steps=3), exact.NATURAL_GRADIENT, no_fisher),
     "npg-features": Case(lambda: on_features(NPG, 20, horizon=None, n_steps=150, **NATURAL), exact.FEATURE_NATURAL_GRADIENT, no_fisher),

@@ -15,9 +15,10 @@ from sb3_pg_extras import GPOMDP, NAC, TRPO
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.dense import DenseActor
+from sb3_pg_extras.core.quick_copies import quick_copies
 from sb3_pg_extras.policies.spaces import example_observations, mask_offsets
 from tests.envs import ACTION_SPACES, VECTOR, Drift, Masked, Probe
-from tests.support import ALL, Hook, Subclassed, actor_weights, each, flat, small, state, update
+from tests.support import ALL, Hook, Subclassed, actor_weights, each, flat, small, state, update, vec
 
 MIXED = spaces.Dict(a=spaces.Discrete(3, start=2), b=VECTOR, c=spaces.MultiDiscrete([2, 3]), d=spaces.MultiBinary(2))
 NETS = {
@@ -181,3 +182,18 @@ def test_weights_set_at_the_start_of_a_rollout_are_the_ones_that_act():
     env = Probe()
     update(small(TRPO, env), 2, callback=Hook(start=push_right))
     assert set(np.ravel(env.actions)) == {2}
+
+
+@pytest.mark.parametrize("space", [VECTOR, MIXED])
+def test_quick_copies_give_what_sb3s_do_and_share_nothing_mutable(space):
+    class Talkative(Probe):
+        def step(self, action):
+            *result, _ = super().step(action)
+            return *result, {"speed": np.float64(self.t)} | ({"log": self.actions} if self.t % 2 else {})
+
+    quick, stock = (vec(Talkative(space), 2, seed=0) for _ in range(2))
+    quick.reset(), stock.reset()
+    with quick_copies(quick):
+        steps = [quick.step(np.array([0, 1])) for _ in range(4)]
+    np.testing.assert_equal(steps, [stock.step(np.array([0, 1])) for _ in range(4)])
+    assert len(steps[0][3][0]["log"]) == 1 and type(quick.buf_infos) is list

@@ -1,5 +1,10 @@
 """A policy's actor and critic as the algorithms use them: in closed form for dense nets, by autograd for the rest."""
 
+import functools
+from contextlib import AbstractContextManager, nullcontext
+
+from threadpoolctl import ThreadpoolController
+
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.actors.dense import DenseActor, is_dense
@@ -9,3 +14,13 @@ from sb3_pg_extras.policies.base import Policy
 def make_actor(policy: Policy) -> Actor:
     """The fastest actor that is exact for the policy as it is now."""
     return DenseActor(policy) if is_dense(policy) else AutogradActor(policy)
+
+
+def blas_threads(policy: Policy) -> AbstractContextManager:
+    """Hold NumPy to one thread for a small policy: spare threads gain nothing, and spin while the env steps."""
+    if sum(parameter.numel() for parameter in policy.parameters()) > 100_000:
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = functools.cache(ThreadpoolController)

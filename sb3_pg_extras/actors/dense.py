@@ -182,7 +182,8 @@ class DenseScores(Scores):
         if n_stds:
             sums[:, :n_stds] = np.add.reduceat(at_stds, bounds[:-1], axis=0)
         for row, (start, stop) in zip(sums, pairwise(bounds), strict=True):
-            self._net.gradient(self._flows, deltas, self._net.layers(row[n_stds:]), slice(start, stop))
+            flows, spans = ([part[start:stop] for part in parts] for parts in (self._flows, deltas))
+            self._net.gradient(flows, spans, self._net.layers(row[n_stds:]))
         return sums
 
     def _total(self, at_head: Array, weights: Array) -> Array:

@@ -13,10 +13,11 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.actors import blas_threads, make_actor
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.core.batch import Batch, Stored, read_batch, store
 from sb3_pg_extras.core.loop import StepLoop, drop_unread_replies, restart
+from sb3_pg_extras.core.quick_copies import quick_copies
 from sb3_pg_extras.core.rollout import Rollout, Wave, concatenate
 from sb3_pg_extras.core.saving import SavedModel
 from sb3_pg_extras.core.step_locals import RootCallback
@@ -155,7 +156,7 @@ class PolicyGradient(SavedModel):
 
     def train(self) -> None:
         """One update from the rollout buffer."""
-        with all_or_nothing(self):
+        with all_or_nothing(self), blas_threads(self.policy):
             batch = self._batch()
             if self.learning_rate is not None:
                 self._update_learning_rate(self.policy.optimizer)
@@ -230,13 +231,15 @@ class PolicyGradient(SavedModel):
     ) -> Rollout | None:
         self.policy.set_training_mode(False)
         actor, parts = make_actor(self.policy), []
-        for wave in [self.warm_up_wave(actor, rng)] if warm_up else self.waves(actor, rng):
-            if (part := loop.run(wave)) is None:
-                return None
-            parts.append(part)
+        with quick_copies(loop.env):
+            for wave in [self.warm_up_wave(actor, rng)] if warm_up else self.waves(actor, rng):
+                if (part := loop.run(wave)) is None:
+                    return None
+                parts.append(part)
         rollout = concatenate(parts)
         buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
-        self._stored = store(buffer, rollout, self.n_envs if self.bootstraps else 1, actor, self.has_critic)
+        with blas_threads(self.policy):
+            self._stored = store(buffer, rollout, self.n_envs if self.bootstraps else 1, actor, self.has_critic)
         return rollout
 
     def _batch(self) -> Batch:
@@ -278,7 +281,7 @@ class PolicyGradient(SavedModel):
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         root = RootCallback([super()._init_callback(callback, progress_bar)])
-        root.model = self
+        root.model, root.is_empty = self, callback is None and not progress_bar
         return root
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:

@@ -30,7 +30,8 @@ class StepLoop:
         self.model, self.env, self.callback, self.report = model, env, callback, report
         self.masked = not isinstance(env.action_space, spaces.Box) and _has_masks(env)
         self.to_env = env_action_map(env.action_space, model.policy.squash_output)
-        self.is_finite = _finite_test(env.observation_space)
+        self.is_finite = _finite_test(env.observation_space, env.num_envs)
+        self.listening = callback is not None and not getattr(callback, "is_empty", False)
         self.n_steps = 0
         self.latest: tuple = ()
         self.shared = getattr(callback, "locals", None)
@@ -61,7 +62,8 @@ class StepLoop:
             ended = True in dones.tolist()
             if ended or not is_finite(new_obs, rewards):
                 self._check(new_obs, rewards, infos)
-            if self.callback is not None:
+            self.n_steps += 1
+            if self.listening:
                 self.latest = obs, actions, offsets
                 proceed = self._tell(actions, clipped_actions, new_obs, rewards, dones, infos)
             steps.append((obs, actions, rewards.copy(), offsets))
@@ -92,14 +94,13 @@ class StepLoop:
             "rewards": rewards,
             "dones": dones,
             "infos": infos,
-            "n_steps": self.n_steps,
+            "n_steps": self.n_steps - 1,
         }
         if not isinstance(self.shared, StepLocals):
             step.update(self._on_demand())
         elif self.shared.filled:
             self.shared.forget()
         self.callback.update_locals(step)
-        self.n_steps += 1
         return self.callback.on_step()
 
     @th.no_grad()
@@ -149,13 +150,15 @@ def _has_masks(env: VecEnv) -> bool:
         return False
 
 
-def _finite_test(space: spaces.Space) -> Callable[[Observations, Array], bool]:
+def _finite_test(space: spaces.Space, n_envs: int) -> Callable[[Observations, Array], bool]:
     """A quick test that passes only finite values. It may also fail huge ones, which a closer look then clears."""
     if isinstance(space, spaces.Dict):
-        tests = {key: _finite_test(member) for key, member in space.spaces.items()}
+        tests = {key: _finite_test(member, n_envs) for key, member in space.spaces.items()}
         return lambda obs, rewards: all(test(obs[key], rewards) for key, test in tests.items())
     if not np.issubdtype(space.dtype, np.floating):
         return lambda obs, rewards: math.isfinite(sum(rewards.tolist()))
+    if n_envs * spaces.flatdim(space) <= 32:  # Python adds this few numbers sooner than NumPy starts.
+        return lambda obs, rewards: math.isfinite(sum(obs.ravel().tolist() + rewards.tolist()))
     return lambda obs, rewards: math.isfinite(sum(rewards.tolist(), float(np.vdot(obs, obs))))
 
 

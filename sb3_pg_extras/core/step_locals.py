@@ -58,6 +58,9 @@ class StepLocals(dict[str, Any]):
 class RootCallback(CallbackList):
     """Holds the user's callback. SB3 hands one dict down to every callback, so this is where it is exchanged."""
 
+    #: True if the user gave no callback, so that there is nobody to tell of each step.
+    is_empty = False
+
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         super().on_training_start(StepLocals(locals_), globals_)
         # From here on the user's callback is called directly, which saves two calls a step.

@@ -26,7 +26,7 @@ from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
 
 _PACKAGES = ("sb3-pg-extras", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "scipy")
-_SIMULATORS = ("mujoco", "box2d", "pybullet", "ale-py")
+SIMULATORS = ("mujoco", "box2d", "pybullet", "ale-py")
 
 
 def shell_command(words: Sequence[str | Path]) -> str:
@@ -34,9 +34,9 @@ def shell_command(words: Sequence[str | Path]) -> str:
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
 
 
-def _versions(config: RunConfig) -> Iterator[tuple[str, str]]:
+def package_versions(config: RunConfig) -> Iterator[tuple[str, str]]:
     yield from {"python": platform.python_version(), "platform": platform.platform()}.items()
-    for package in (*_PACKAGES, *_SIMULATORS, *(name.partition(".")[0] for name in config.gym_packages)):
+    for package in (*_PACKAGES, *SIMULATORS, *(name.partition(".")[0] for name in config.gym_packages)):
         with suppress(metadata.PackageNotFoundError):
             yield package, metadata.version(package)
 
@@ -125,7 +125,7 @@ class RunFolder:
         arguments |= {"algo": zoo_key(config.algo), "algorithm": config.algo}
         arguments["env_kwargs"] = hyperparams.get("env_kwargs")
         write_atomically(self.records / "config.yml", dump_yaml(hyperparams))
-        write_atomically(self.records / "versions.yml", dump_yaml(dict(_versions(config))))
+        write_atomically(self.records / "versions.yml", dump_yaml(dict(package_versions(config))))
         if command:
             write_atomically(self.records / "command.txt", os.fsencode(shell_command(command) + "\n"))
         write_atomically(self.records / "args.yml", dump_yaml(arguments))

@@ -1,5 +1,6 @@
 """A dense network whose weights are one flat vector, with its forward-mode and backward passes written out."""
 
+import functools
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -23,6 +24,9 @@ def _tanh_slope(output: Array) -> Array:
 
 TANH = Activation(lambda x: np.tanh(x, x), _tanh_slope)
 RELU = Activation(lambda x: np.maximum(x, 0, out=x), lambda output: (output > 0).astype(output.dtype))
+
+# A product with ones sums columns several times faster than ``sum`` does.
+_ones = functools.lru_cache(maxsize=4)(np.ones)
 
 Layer = tuple[Array, Array | None]
 
@@ -56,7 +60,7 @@ class DenseNet:
         for weights, bias in layers:
             if len(flows) > 1:
                 self.activation.apply(flows[-1])
-            flows.append(np.dot(flows[-1], weights.T))
+            flows.append(flows[-1].dot(weights.T))
             if bias is not None:
                 flows[-1] += bias
         return flows
@@ -81,17 +85,17 @@ class DenseNet:
         """Each row's gradient at each layer's output, first layer first: ``D_(l−1) = (D_l W_l) ∘ f'``."""
         deltas = [at_output]
         for (weights, _), slope in zip(layers[:0:-1], slopes[::-1], strict=True):
-            deltas.append(np.dot(deltas[-1], weights))
+            deltas.append(deltas[-1].dot(weights))
             deltas[-1] *= slope
         return deltas[::-1]
 
-    def gradient(self, flows: list[Array], deltas: list[Array], out: list[Layer], rows: slice = slice(None)) -> None:
-        """Write the gradient in the weights, summed over ``rows``, to ``out``."""
-        ones = np.ones(len(deltas[0][rows]), dtype=deltas[0].dtype)
+    def gradient(self, flows: list[Array], deltas: list[Array], out: list[Layer]) -> None:
+        """Write the gradient in the weights, summed over the rows, to ``out``."""
+        ones = _ones(len(deltas[0]), deltas[0].dtype)
         for inputs, delta, (weights, bias) in zip(flows, deltas, out, strict=False):
-            np.dot(delta[rows].T, inputs[rows], out=weights)
+            delta.T.dot(inputs, out=weights)
             if bias is not None:
-                np.dot(ones, delta[rows], out=bias)
+                ones.dot(delta, out=bias)
 
     def row_gradients(self, flows: list[Array], deltas: list[Array], rows: Array, out: Array) -> None:
         """Write the gradient in the weights of each of ``rows`` to a row of ``out``."""

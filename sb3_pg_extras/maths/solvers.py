@@ -8,8 +8,8 @@ from sb3_pg_extras.maths import Array, Product
 def conjugate_gradients(product: Product, target: Array, damping: float, max_steps: int) -> Array:
     """Solve ``(A + damping · I) x = target`` from x = 0, for a symmetric A.
 
-    It stops at a small residual, and at curvature that is not positive. SciPy's solver lacks the second stop,
-    which a Fisher matrix needs: it is singular, and rounding can make it indefinite.
+    It stops once the residual is a thousandth of the target, and at curvature that is not positive. SciPy's solver
+    lacks the second stop, which a Fisher matrix needs: it is singular, and rounding can make it indefinite.
     """
     solution = np.zeros(len(target))
     size = np.linalg.norm(target)
@@ -25,7 +25,7 @@ def conjugate_gradients(product: Product, target: Array, damping: float, max_ste
         solution += squared / curvature * direction
         residual = residual - squared / curvature * image
         previous, squared = squared, residual @ residual
-        if squared < 1e-10:
+        if squared < 1e-6:
             break
         direction = residual + squared / previous * direction
     return solution * size

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sb3_pg_extras
 from sb3_pg_extras.experiments.config import RunConfig
-from sb3_pg_extras.experiments.folders import _SIMULATORS, _versions
+from sb3_pg_extras.experiments.folders import SIMULATORS, package_versions
 from sb3_pg_extras.experiments.names import algorithm_class, env_spec, import_object
 
 #: The parts of this package that decide what its algorithms learn.
@@ -23,7 +23,7 @@ def software(config: RunConfig, read: Callable[[Path], bytes] = Path.read_bytes)
     :param read: Gives the content of a source file
     """
     modules = set(_modules(config))
-    versions = dict(_versions(config)) | {"python": "{}.{}".format(*sys.version_info)}
+    versions = dict(package_versions(config)) | {"python": "{}.{}".format(*sys.version_info)}
     # The machines of a cluster may differ in these, and SciPy only summarises.
     unused = {"platform", "scipy"}
     if all(
@@ -31,7 +31,7 @@ def software(config: RunConfig, read: Callable[[Path], bytes] = Path.read_bytes)
     ):
         # Installing a simulator must not make the runs on other envs unfinished. A stranger's code may use any.
         names = " ".join(modules).replace("_", "-")
-        unused |= {name for name in (*_SIMULATORS, "sb3-contrib") if name not in names}
+        unused |= {name for name in (*SIMULATORS, "sb3-contrib") if name not in names}
     files = {Path(file) for name in modules if (file := getattr(sys.modules.get(name), "__file__", None))}
     if any(module.startswith("sb3_pg_extras.core.") for module in modules):
         files |= {file for part in _LEARNING_CODE for file in Path(sb3_pg_extras.__path__[0], part).rglob("*.py")}
