@@ -1,0 +1,146 @@
+"""Measure the final returns of the shipped configs, and write the results page from the committed CSV files.
+
+    python benchmarks/returns.py run [WORD ...]   make the missing experiments whose names hold one of the words
+    python benchmarks/returns.py page             write docs/results.md and its plots
+
+Each experiment is one ``sb3-pg compare`` with a folder of its own, so a run can be stopped and started again. To
+measure one afresh, delete its folder. Seeds 0 to 4 are for these results alone: tune on others.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from sb3_pg_extras.experiments.comparison import Run, plot, read_results
+from sb3_pg_extras.registry import ALGORITHMS
+
+ROOT = Path(__file__).parent.parent
+CLASSIC = {"CartPole-v1": 475, "Pendulum-v1": -250, "InvertedPendulum-v5": 950, "Acrobot-v1": -100}
+MUJOCO = {
+    "pg_trpo": {"HalfCheetah": 5900, "Swimmer": 355, "Hopper": 3400, "Walker2d": 4600, "Ant": 3900},
+    "npg": {"HalfCheetah": 4500, "Hopper": 2500},
+    **{key: {"HalfCheetah": 1200} for key in ("gpomdp", "enac", "nac")},
+    **{key: {"Swimmer": 350} for key in ("fdpg", "pgpe")},
+}
+
+
+class Experiment(NamedTuple):
+    algo: str
+    env: str
+    target: float | None = None
+    defaults: bool = False
+
+    @property
+    def is_peer(self) -> bool:
+        return self.algo not in ALGORITHMS
+
+    @property
+    def label(self) -> str:
+        return ALGORITHMS.get(self.algo, "sb3-contrib TRPO") + ", defaults" * self.defaults
+
+    @property
+    def folder(self) -> Path:
+        return Path("benchmarks/results", self.env, self.algo.replace(":", "_") + "_defaults" * self.defaults)
+
+    @property
+    def n_seeds(self) -> int:
+        return 3 if self.is_peer else 5
+
+    def command(self) -> list[str]:
+        words = ["compare", "--algo", self.algo, "--env", self.env, "--n-seeds", str(self.n_seeds)]
+        if self.is_peer:
+            words += ["--conf-file", "benchmarks/sb3_contrib_trpo.yml"]
+        if self.defaults:
+            words += ["--defaults", "-n", "100000" if self.env in CLASSIC else "1000000"]
+        return [*words, "-f", self.folder.as_posix()]
+
+    def runs(self) -> list[Run]:
+        """All its runs, or none while any is missing."""
+        runs = read_results(ROOT / self.folder) if (ROOT / self.folder / "results.csv").exists() else []
+        return [replace(run, algorithm=self.label) for run in runs] if len(runs) == self.n_seeds else []
+
+
+GROUPS = {
+    "Classic control": [
+        Experiment(key, env, target, defaults=env == "CartPole-v1")
+        for env, target in CLASSIC.items()
+        for key in ALGORITHMS
+    ],
+    "MuJoCo": [
+        Experiment("pg_trpo", "HalfCheetah-v5", 5000, defaults=True),
+        *(Experiment(key, f"{task}-v5", target) for key, tasks in MUJOCO.items() for task, target in tasks.items()),
+        *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
+    ],
+}
+
+INTRODUCTION = """# Returns
+
+Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
+actions over 20 episodes. Nothing was tuned on those seeds. A row uses the shipped config unless it says "defaults".
+Seconds are for one run on one thread, with another run on the second core of an AMD EPYC machine.
+
+`python benchmarks/returns.py page` writes this page from the CSV files in `benchmarks/results/`, which also hold each
+run's config and versions. To repeat a row, delete its folder there and use `python benchmarks/returns.py run`, which
+calls, for example:
+"""
+
+
+def run(words: list[str]) -> None:
+    for experiment in (experiment for group in GROUPS.values() for experiment in group):
+        if any(word in f"{experiment.folder.as_posix()}/" for word in words or [""]) and not experiment.runs():
+            subprocess.run([sys.executable, "-m", "sb3_pg_extras", *experiment.command()], cwd=ROOT, check=True)
+
+
+def row(experiment: Experiment, runs: list[Run]) -> str:
+    mean, target = statistics.mean(run.final_return for run in runs), experiment.target
+    verdict = "" if target is None else f"{target:,} {'met' if mean >= target else '**missed**'}"
+    seeds = ", ".join(f"{run.final_return:.0f}" for run in runs)
+    seconds = statistics.mean(run.train_seconds for run in runs)
+    cells = experiment.env, experiment.label, f"{runs[0].budget:,}", f"{mean:,.0f}", verdict, seeds, f"{seconds:.0f}"
+    return f"| {' | '.join(cells)} |"
+
+
+def section(title: str, experiments: list[Experiment]) -> Iterator[str]:
+    measured = {experiment: runs for experiment in experiments if (runs := experiment.runs())}
+    yield f"\n## {title}\n"
+    if measured:
+        yield "| Task | Method | Steps | Mean return | Target | Each seed | Seconds |\n|---|---|--:|--:|--:|---|--:|"
+        yield from (row(experiment, runs) for experiment, runs in measured.items())
+        picture = f"images/returns_{title.split()[0].lower()}.png"
+        # One colour a method: the table says which rows use the defaults.
+        same_name = title != "MuJoCo"
+        curves = [
+            replace(r, algorithm=r.algorithm.split(",")[0]) if same_name else r for rs in measured.values() for r in rs
+        ]
+        plot(curves, ROOT / "docs" / picture)
+        yield f"\n![Learning curves]({picture})"
+    if missing := [f"{each.label} on {each.env}" for each in experiments if each not in measured]:
+        yield f"\nNot measured: {'; '.join(missing)}."
+
+
+def page() -> None:
+    lines = [INTRODUCTION, f"```bash\nsb3-pg {shlex.join(GROUPS['MuJoCo'][0].command())}\n```"]
+    versions: dict[str, set[str]] = {}
+    for title, experiments in GROUPS.items():
+        lines += section(title, experiments)
+        for made in (made for experiment in experiments for made in experiment.runs()):
+            for package, version in json.loads(made.versions).items():
+                versions.setdefault(package, set()).add(version)
+    versions.pop("source", None)
+    lines += ["\n## Versions\n", ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in versions.items())]
+    (ROOT / "docs" / "results.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("action", choices=["run", "page"])
+    parser.add_argument("words", nargs="*")
+    arguments = parser.parse_args()
+    run(arguments.words) if arguments.action == "run" else page()
