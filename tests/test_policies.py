@@ -22,6 +22,17 @@ def outputs(policy, observations):
         return th.cat([policy.get_distribution(tensors).mode(), policy.predict_values(tensors)], dim=1).cpu()
 
 
+@pytest.mark.parametrize(
+    ("cls", "arguments", "size"),
+    [(TRPO, {}, 0.2), (TRPO, {"normalize_observations": False}, 1), (ENAC, {}, 1)],
+)
+def test_the_first_layers_start_small_only_in_npg_and_trpo_on_normalised_observations(cls, arguments, size):
+    bodies = cls("MlpPolicy", Drift(), **arguments).policy.mlp_extractor
+    for body in (bodies.policy_net, bodies.value_net):
+        gains = [th.linalg.matrix_norm(body[index].weight, 2).item() / np.sqrt(2) for index in (0, 2)]
+        assert gains == pytest.approx([size, 1], rel=1e-4)
+
+
 class SkipConnection(Subclassed):
     def get_distribution(self, obs):
         distribution = super().get_distribution(obs)

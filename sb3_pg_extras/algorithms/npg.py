@@ -40,6 +40,8 @@ class NPG(ActorCriticAlgorithm):
     """
 
     natural = True
+    # A trained policy reaches states many warm-up deviations away, where weights of SB3's size would saturate tanh.
+    first_layer_scale = 0.2
     optional_arguments = ("step_size",)
 
     def __init__(

@@ -26,7 +26,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy, extended
 from sb3_pg_extras.policies.spaces import Observations, check_supported
-from sb3_pg_extras.policies.structure import refuse_inconsistent
+from sb3_pg_extras.policies.structure import refuse_inconsistent, shrink_first_layers
 
 PolicyName = str | type[ActorCriticPolicy]
 
@@ -41,6 +41,8 @@ class Model(OnPolicyAlgorithm):
     policy: Policy
     #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
     bootstraps: ClassVar[bool] = False
+    #: The size of the first hidden layers' initial weights on normalised observations, as a share of SB3's.
+    first_layer_scale: ClassVar[float] = 1.0
     #: Arguments that may be None.
     optional_arguments: ClassVar[Sequence[str]] = ("learning_rate",)
 
@@ -168,6 +170,8 @@ class Model(OnPolicyAlgorithm):
             self.normalize_observations = False
         if self.normalize_observations:
             self.policy.add_normalizer()
+        if self.policy.ortho_init:
+            shrink_first_layers(self.policy, self.first_layer_scale)
         if (layer := output_layer(self.policy)) is not None:
             # A critic that starts at 0 has no scale of its own to drown small rewards in.
             nn.init.zeros_(layer.weight)

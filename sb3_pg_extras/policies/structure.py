@@ -52,6 +52,14 @@ def refuse_inconsistent(policy: Policy) -> None:
         )
 
 
+@th.no_grad()
+def shrink_first_layers(policy: Policy, factor: float) -> None:
+    """Scale the first hidden layers' weights on the observations whose statistics will move."""
+    if policy.normalizer is not None and (columns := _normalized_columns(policy)) is not None:
+        for layer in set(_first_layers(policy)) - {policy.action_net, policy.value_net}:
+            layer.weight[:, columns] *= factor
+
+
 def update_statistics(policy: Policy, observations: Observations) -> None:
     """Take a batch into the normaliser and undo the change in the first layers, so that no output moves.
 
