@@ -2,3 +2,36 @@
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: !!float 1e5
+
+# Not tuned: the class's defaults.
+InvertedPendulum-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Not tuned: the class's defaults.
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Tuned. A quadratic policy can swing up, and has few weights to estimate.
+Pendulum-v1:
+  policy: LinearPolicy
+  n_timesteps: !!float 1e6
+  policy_kwargs: "dict(basis='polynomial')"
+  n_envs: 40
+  n_episodes: 40
+  learning_rate: lin_0.15
+  gamma: 0.95
+  discount_scores: false
+  baseline: mean
+
+# Tuned.
+HalfCheetah-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 3e6
+  n_envs: 5
+  n_episodes: 5
+  learning_rate: lin_0.01
+  gamma: 0.97
+  discount_scores: false
+  baseline: mean

@@ -2,3 +2,31 @@
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: !!float 1e5
+
+# Not tuned: the class's defaults.
+InvertedPendulum-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Not tuned: the class's defaults.
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Tuned.
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+  n_envs: 8
+  n_steps: 128
+  gamma: 0.95
+  gae_lambda: 0.9
+  target_kl: 0.02
+
+# Tuned.
+HalfCheetah-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 3e6
+  n_envs: 8
+  n_steps: 512
+  target_kl: 0.03

@@ -2,3 +2,32 @@
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: !!float 1e5
+
+# Not tuned: the class's defaults.
+InvertedPendulum-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Not tuned: the class's defaults.
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Tuned. A quadratic policy can swing up, and has few weights to estimate.
+Pendulum-v1:
+  policy: LinearPolicy
+  n_timesteps: !!float 1e6
+  policy_kwargs: "dict(basis='polynomial')"
+  n_envs: 16
+  n_delta: 16
+  learning_rate: lin_2
+  delta_std: 0.7
+
+# Tuned.
+Swimmer-v5:
+  policy: LinearPolicy
+  n_timesteps: !!float 2e6
+  n_envs: 4
+  n_delta: 4
+  learning_rate: lin_1
+  delta_std: 0.2

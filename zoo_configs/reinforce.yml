@@ -2,3 +2,24 @@
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: !!float 1e5
+
+# Not tuned: the class's defaults.
+InvertedPendulum-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Not tuned: the class's defaults.
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Tuned. A quadratic policy can swing up, and has few weights to estimate.
+Pendulum-v1:
+  policy: LinearPolicy
+  n_timesteps: !!float 2e6
+  policy_kwargs: "dict(basis='polynomial')"
+  n_envs: 50
+  n_episodes: 50
+  learning_rate: lin_0.15
+  gamma: 0.99
+  ent_coef: 0.5

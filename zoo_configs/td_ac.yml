@@ -2,3 +2,20 @@
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: !!float 1e5
+
+# Not tuned: the class's defaults.
+InvertedPendulum-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Not tuned: the class's defaults.
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+
+# Tuned.
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: !!float 2e5
+  gamma: 0.95
+  gae_lambda: 0.9
