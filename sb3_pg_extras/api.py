@@ -14,20 +14,22 @@ from sb3_pg_extras.algorithms.reinforce import REINFORCE as REINFORCE
 from sb3_pg_extras.algorithms.td_actor_critic import TDActorCritic as TDActorCritic
 from sb3_pg_extras.algorithms.trpo import TRPO as TRPO
 from sb3_pg_extras.core.archive import Archive, Source
-from sb3_pg_extras.core.archive import load_vec_normalize as load_vec_normalize
 from sb3_pg_extras.core.base import PolicyGradient as PolicyGradient
 from sb3_pg_extras.core.batch import Batch as Batch
 from sb3_pg_extras.core.episodic import EpisodicAlgorithm as EpisodicAlgorithm
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm as ActorCriticAlgorithm
+from sb3_pg_extras.core.saving import load_vec_normalize as load_vec_normalize
 from sb3_pg_extras.policies import LinearPolicy as LinearPolicy
 
 
 def load(path: Source, env: GymEnv | None = None, **kwargs: Any) -> PolicyGradient:
     """Load a saved model, whichever class saved it. The arguments are those of the classes' own ``load``."""
     archive = Archive(path)
-    classes = [PolicyGradient]
-    for candidate in classes:
-        if candidate.__name__ == archive.algorithm():
+    saved, classes = (archive.algorithm(), archive.data["user_class"]), [PolicyGradient]
+    for known in classes:
+        classes.extend(known.__subclasses__())
+    # Newest first, since a notebook may have defined the class again.
+    for candidate in reversed(classes):
+        if (candidate.__name__, candidate is not candidate.package_class()) == saved:
             return candidate.load(archive, env, **kwargs)
-        classes.extend(candidate.__subclasses__())
     raise ValueError(f"{archive.name} was saved by the class {archive.algorithm()}: import that class first")

@@ -6,8 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_pg_extras import ENAC, FDPG, NAC, PGPE, REINFORCE, TRPO, load
 from sb3_pg_extras.core.arguments import RULES
@@ -243,3 +244,25 @@ def test_a_policy_whose_forward_has_a_distribution_of_its_own_is_refused():
 
     with pytest.raises(ValueError, match="get_distribution disagree"):
         small(TRPO, Probe(), TwoFaced)
+
+
+@each(ALL)
+def test_observations_given_as_lists_give_the_same_result(cls):
+    as_lists = TransformObservation(Drift(), np.ndarray.tolist, Drift.observation_space)
+    assert np.array_equal(state(update(small(cls, as_lists))), state(update(small(cls, Drift()))))
+
+
+def test_an_option_that_would_do_nothing_is_refused():
+    with pytest.raises(ValueError, match="ridge applies only"):
+        small(FDPG, Drift(), ridge=1.0)
+    with pytest.raises(ValueError, match="baseline_degree does not apply"):
+        small(ENAC, Drift(), regression="time_variant", baseline_degree=1)
+
+
+def test_workers_that_have_ended_are_named_and_can_be_replaced():
+    model = small(TRPO, env := vec(Drift(), vec_env_cls=SubprocVecEnv))
+    env.close()
+    with pytest.raises(ValueError, match="call set_env"):
+        update(model)
+    model.set_env(Drift())
+    assert update(model)._n_updates == 1

@@ -116,7 +116,7 @@ def no_regression(patch):
 
 
 def no_solve(patch):
-    patch.setattr(compatible, "solve_matrix_free", lambda product, target, *_: target)
+    patch.setattr("sb3_pg_extras.algorithms.nac.solve_matrix_free", lambda product, target, *_: target)
 
 
 def unweighted_scores(patch):

@@ -11,7 +11,7 @@ from sb3_pg_extras.maths import compatible, features, perturbation
 from sb3_pg_extras.maths import likelihood_ratio as ratio
 from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import discounted_sums, pad_episodes
-from sb3_pg_extras.maths.solvers import conjugate_gradients, ridge_regression
+from sb3_pg_extras.maths.solvers import conjugate_gradients, ridge_regression, solve_matrix_free
 
 streams = st.integers(0, 2**32).map(np.random.default_rng)
 shares = st.floats(0, 1)
@@ -73,7 +73,7 @@ def test_gpomdps_two_orders_of_summing_agree(rng, lengths, gamma):
 @given(streams, st.integers(1, 6), st.sampled_from([1e-12, 1, 1e12]))
 def test_the_iterative_solvers_solve(rng, n, scale):
     root, target = rng.normal(size=(n, n)), scale * rng.normal(size=n)
-    for solve, matrix in [(conjugate_gradients, root @ root.T), (compatible.solve_matrix_free, root - root.T)]:
+    for solve, matrix in [(conjugate_gradients, root @ root.T), (solve_matrix_free, root - root.T)]:
         expected = np.linalg.solve(matrix + np.eye(n), target)
         np.testing.assert_allclose(solve(matrix.dot, target, 1.0, 20), expected, atol=1e-4 * scale)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_pg_extras import ENAC, TRPO, load
+from sb3_pg_extras import ENAC, FDPG, PGPE, TRPO, load
 from sb3_pg_extras.policies.spaces import example_observations, map_leaves
 from sb3_pg_extras.policies.structure import update_statistics
 from tests.envs import ACTION_SPACES, IMAGE, VECTOR, Drift, Probe
@@ -209,3 +209,29 @@ def test_weights_that_come_without_statistics_see_raw_observations(strict):
 def test_a_users_policy_can_be_pickled():
     policy = update(small(ENAC, Drift(2), Subclassed)).policy
     assert th.equal(outputs(policy, np.ones(2)), outputs(pickle.loads(pickle.dumps(policy)), np.ones(2)))
+
+
+@pytest.mark.parametrize("has_statistics", [True, False])
+def test_an_input_that_wakes_up_does_not_get_saturating_weights(has_statistics):
+    """Without statistics, the weights were trained on the raw input, and must keep their meaning."""
+    policy, rng = ENAC("MlpPolicy", Drift(), seed=0).policy, np.random.default_rng(0)
+    layer = policy.mlp_extractor.policy_net[0]
+    if has_statistics:
+        policy.normalizer.update(rng.normal(0, [1, 1e-5], (100, 2)))
+    before = layer.weight.detach().cpu().numpy().copy()
+    update_statistics(policy, rng.normal(0, [3, 1000], (100, 2)).astype(np.float32))
+    growth = np.median(layer.weight.detach().cpu().numpy() / before, axis=0)
+    assert growth == pytest.approx([np.sqrt(5), 1] if has_statistics else [3, 1000], rel=0.2)
+
+
+def test_images_that_are_already_scaled_are_not_normalised():
+    env = Probe(spaces.Box(0, 1, (1, 36, 36), np.float32))
+    assert TRPO("CnnPolicy", env, n_steps=8, policy_kwargs={"normalize_images": False}).policy.normalizer is None
+
+
+@pytest.mark.parametrize(
+    ("cls", "arguments", "samples"), [(FDPG, {}, False), (PGPE, {}, False), (FDPG, {"deterministic": False}, True)]
+)
+def test_a_policy_that_was_trained_without_noise_acts_without_it(cls, arguments, samples):
+    actions = small(cls, Drift(), **arguments).predict(np.ones((20, 2), np.float32))[0]
+    assert (np.ptp(actions) > 1e-4) == samples

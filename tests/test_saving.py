@@ -15,6 +15,7 @@ import sb3_contrib
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from torch import nn
 
 from sb3_pg_extras import ENAC, NAC, NPG, TRPO, load, load_vec_normalize
 from sb3_pg_extras.policies import LinearPolicy, MlpPolicy
@@ -259,3 +260,39 @@ def test_a_warm_start_from_one_of_ours_keeps_its_normaliser(path):
     model = update(small(ENAC, Drift()))
     model.save(path)
     assert np.array_equal(actions(TRPO.warm_start(path, Drift())), actions(model))
+
+
+def test_loading_onto_a_training_env_leaves_the_first_model_its_statistics(tmp_path):
+    def trained(interruption):
+        env = VecNormalize(vec(Drift()))
+        model = update(small(TRPO, env))
+        model.save(tmp_path / "early")
+        update(model, 2)
+        interruption(env)
+        model.save(tmp_path / "late")
+        return entries(tmp_path / "late.zip")["vec_normalize"], state(update(model)).tolist(), env.obs_rms.count
+
+    def load_the_early_one(env):
+        load(tmp_path / "early", env)
+        assert env.obs_rms.count == entries(tmp_path / "early.zip")["vec_normalize"]["moments"]["observations"]["count"]
+
+    assert trained(load_the_early_one) == trained(lambda env: None)
+
+
+def test_load_finds_the_newest_user_class_even_under_one_of_our_names(tmp_path):
+    old, new = (type("ENAC", (NAC,), {}) for _ in range(2))
+    for cls in (new, ENAC):
+        cls("MlpPolicy", Drift()).save(tmp_path / "model")
+        assert type(load(tmp_path / "model")) is cls is not old
+
+
+class Activation(nn.ReLU):
+    pass
+
+
+def test_an_entry_that_cannot_be_unpickled_is_an_error_and_not_another_network(tmp_path, monkeypatch):
+    small(TRPO, Drift(), policy_kwargs={"activation_fn": Activation}).save(tmp_path / "model")
+    monkeypatch.delitem(globals(), "Activation")
+    for open_it in (load, ENAC.warm_start):
+        with pytest.raises(ValueError, match=r"(?s)missing here.*policy_kwargs.*Activation"):
+            open_it(tmp_path / "model", Drift())

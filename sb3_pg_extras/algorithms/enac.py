@@ -13,9 +13,7 @@ from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array, compatible
-from sb3_pg_extras.maths.likelihood_ratio import (
-    returns_to_go,
-)
+from sb3_pg_extras.maths.likelihood_ratio import returns_to_go
 from sb3_pg_extras.maths.solvers import conjugate_gradients
 from sb3_pg_extras.policies.spaces import take
 
@@ -35,6 +33,7 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
     :param regression: ``"least_squares"``, exact when γ = 1; ``"instrumented"``, exact for any γ, with more episodes
         than weights; or ``"time_variant"``, with a baseline for each step in place of φ, and ``ridge`` as the damping
     :param damping: added to the curvature that scales the step, which caps its length where the policy saturates
+    :param cg_max_steps: the most Fisher-vector products in the time-variant solve
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     :param kwargs: see :class:`PolicyGradient`
     """
@@ -51,16 +50,22 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
         baseline_degree: int | str = "auto",
         regression: str = "least_squares",
         damping: float = 0.1,
+        cg_max_steps: int = 15,
         max_episode_length: int = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.target_kl, self.ridge, self.damping = target_kl, ridge, damping
-        self.baseline_degree, self.regression = baseline_degree, regression
+        self.baseline_degree, self.regression, self.cg_max_steps = baseline_degree, regression, cg_max_steps
         super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        self.require_episodes(3, "to fit a baseline and still have a slope")
+        if self.regression == "time_variant" and self.baseline_degree != "auto":
+            raise ValueError("baseline_degree does not apply to regression='time_variant', which has its own: drop it")
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.require_episodes(3, "to fit a baseline and still have a slope")
         n_weights = make_actor(self.policy).n_weights
         if self.regression == "instrumented":
             refuse_dense("regression='instrumented'", n_weights, "regression='least_squares'")
@@ -95,4 +100,6 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
         gradient = batch.scores.sum(
             weights * returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=True)
         )
-        return conjugate_gradients(lambda x: batch.scores.fisher_product(x, weights), gradient, self.ridge, 15)
+        return conjugate_gradients(
+            lambda x: batch.scores.fisher_product(x, weights), gradient, self.ridge, self.cg_max_steps
+        )

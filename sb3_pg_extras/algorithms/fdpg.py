@@ -57,6 +57,13 @@ class FDPG(PerturbationAlgorithm):
         episodes = gamma, alive_bonus_offset, common_random_numbers, max_episode_length
         super().__init__(policy, env, learning_rate, n_delta, delta_std, n_top, *episodes, **kwargs)
 
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        if self.differences == "coordinate" and self.n_top is not None:
+            raise ValueError("n_top does not apply to differences='coordinate', which needs every pair: drop it")
+        if self.differences != "regression" and self.ridge:
+            raise ValueError("ridge applies only to differences='regression': choose that, or drop it")
+
     def _setup_model(self) -> None:
         super()._setup_model()
         n_weights = make_actor(self.policy).n_weights
@@ -64,8 +71,6 @@ class FDPG(PerturbationAlgorithm):
             refuse_dense("The regression", min(n_weights, self.n_delta), "differences='spsa'")
         elif self.differences == "coordinate":
             refuse_dense("differences='coordinate'", n_weights, "differences='spsa'")
-            if self.n_top is not None:
-                raise ValueError("n_top does not apply to differences='coordinate', which needs every pair: drop it")
 
     def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
         if self.differences == "coordinate":

@@ -17,6 +17,7 @@ from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array, compatible, features
 from sb3_pg_extras.maths.returns import discounted_sums
+from sb3_pg_extras.maths.solvers import solve_matrix_free
 from sb3_pg_extras.policies.spaces import Observations, as_env_gives
 
 # Up to this many weights, solver="auto" takes the direct solve.
@@ -71,10 +72,13 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
         self._system_steps = 0.0
         super().__init__(policy, env, learning_rate, n_steps, gamma, gae_lambda, discount_scores, **kwargs)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
+    def check_arguments(self) -> None:
+        super().check_arguments()
         if self.forgetting and self.solver == "gmres":
             raise ValueError("forgetting needs the matrix that solver='gmres' never builds: use solver='direct'")
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
         if self._solves_directly(n_weights := make_actor(self.policy).n_weights):
             refuse_dense("The direct solve", n_weights, "solver='gmres' with forgetting=0")
 
@@ -90,7 +94,7 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
         if compatible.explains_everything(surprise, trace(batch.rewards)):
             return np.zeros(batch.actor.n_weights)
         if not self._solves_directly(batch.actor.n_weights):
-            return compatible.solve_matrix_free(
+            return solve_matrix_free(
                 lambda x: batch.scores.sum(project(batch.scores.dot(x)) / len(batch)),
                 batch.scores.sum(surprise / len(batch)),
                 self.damping,

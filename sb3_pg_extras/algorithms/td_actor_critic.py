@@ -4,11 +4,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import update_learning_rate
 from typing_extensions import Unpack
 
+from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import adam_rate
 from sb3_pg_extras.maths import Array
 
 
@@ -58,7 +60,7 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     def default_learning_rate(self) -> float:
         """Half the episodic methods', since the batches are smaller and the steps many more."""
-        return (super().default_learning_rate() or 0.0) / 2
+        return adam_rate(make_actor(self.policy)) / 2
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         update_learning_rate(self.policy.optimizer, self.scheduled("critic_learning_rate"))

@@ -21,7 +21,7 @@ from sb3_pg_extras.core.quick_copies import quick_copies
 from sb3_pg_extras.core.rollout import Rollout, Wave, concatenate
 from sb3_pg_extras.core.saving import SavedModel
 from sb3_pg_extras.core.step_locals import RootCallback
-from sb3_pg_extras.core.steps import Step, optimizer_step
+from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
 from sb3_pg_extras.core.transaction import all_or_nothing, restore_attributes
 from sb3_pg_extras.core.vec_normalize import frozen_statistics, read_statistics, write_statistics
 from sb3_pg_extras.maths import Array
@@ -63,6 +63,8 @@ class PolicyGradient(SavedModel):
     uses_scores: ClassVar[bool] = True
     #: Whether the method fits the policy's value network.
     has_critic: ClassVar[bool] = False
+    #: Whether training takes the likeliest action. The log standard deviations are then left alone.
+    deterministic = False
     #: Whether step t's score carries the factor γ^t, as the gradient of the discounted return needs.
     discount_scores = True
     #: Whether the optimiser gets the direction at unit length.
@@ -90,8 +92,7 @@ class PolicyGradient(SavedModel):
         return optimizer_step(batch.actor, direction, self.normalize_gradient)
 
     def default_learning_rate(self) -> float | None:
-        """Adam moves every weight by about its rate, so the more weights, the smaller the rate must be."""
-        return min(0.03, 0.3 / math.sqrt(make_actor(self.policy).n_weights))
+        return adam_rate(make_actor(self.policy))
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         """Fit the critic, if the method has one, and return what to log."""
@@ -189,7 +190,7 @@ class PolicyGradient(SavedModel):
             self._last_complete = None
 
     def _log(self, logs: dict[str, float]) -> None:
-        if hasattr(self.policy, "log_std"):
+        if hasattr(self.policy, "log_std") and not self.deterministic:
             logs["std"] = self.policy.log_std.exp().mean().item()
         for name, value in logs.items():
             self.logger.record(f"train/{name}", value)
@@ -261,6 +262,7 @@ class PolicyGradient(SavedModel):
             raise ValueError("This model has no env: load it with env=..., or call set_env")
         if not isinstance(self.policy, Policy):
             raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
+        self._reclaim_statistics()
         if self._last_obs is None:
             drop_unread_replies(self.env)
         return self.env

@@ -23,7 +23,7 @@ class Batch:
 
     :param actions: as the policy drew them, before any clipping; shape (n, action dimensions)
     :param rewards: raw, with no value added at a time limit
-    :param advantages: TD(λ) advantages; with no critic, discounted returns to go
+    :param advantages: TD(λ) advantages; with no critic, the γλ-discounted rewards to go (λ = 1 for whole episodes)
     :param returns: the critic's targets
     :param times: each step's t, from 0 at the start of its episode
     :param bounds: episode i is the steps from ``bounds[i]`` up to ``bounds[i + 1]``

@@ -118,7 +118,9 @@ class StepLoop:
     def _check(self, obs: Observations, rewards: Array, infos: Any = ()) -> None:
         """Name the first non-finite value, if there is one."""
         finals = {
-            index: info["terminal_observation"] for index, info in enumerate(infos) if "terminal_observation" in info
+            index: map_leaves(np.asarray, info["terminal_observation"])
+            for index, info in enumerate(infos)
+            if "terminal_observation" in info
         }
         if self.is_finite(obs, rewards) and all(self.is_finite(final, rewards) for final in finals.values()):
             return
@@ -219,6 +221,10 @@ def restart(model: Any, seed: int | None = None) -> None:
 def drop_unread_replies(env: VecEnv) -> None:
     """An interrupted step leaves replies in the pipes. Ask a question whose answer is a bool, and read up to it."""
     if isinstance(workers := env.unwrapped, SubprocVecEnv):
+        if not all(process.is_alive() for process in workers.processes):
+            raise ValueError(
+                "The SubprocVecEnv's processes have ended, as Ctrl-C makes them: call set_env with a new one"
+            )
         for remote in workers.remotes:
             remote.send(("has_attr", "reset"))
             while remote.recv() is not True:

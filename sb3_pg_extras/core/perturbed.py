@@ -45,7 +45,6 @@ class PerturbationAlgorithm(PolicyGradient):
 
     uses_scores = False
     optional_arguments = ()
-    #: Whether episodes take the most likely action. The log standard deviations are then left alone.
     deterministic = True
 
     def __init__(
@@ -72,6 +71,17 @@ class PerturbationAlgorithm(PolicyGradient):
         super().check_arguments()
         if self.n_top is not None and self.n_top > self.n_delta:
             raise ValueError(f"n_top must be at most n_delta, which is {self.n_delta}, not {self.n_top}")
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[Array, ...] | None = None,
+        episode_start: Array | None = None,
+        deterministic: bool = False,
+        action_masks: Array | None = None,
+    ) -> tuple[Array, tuple[Array, ...] | None]:
+        """A policy that was trained without noise acts without it: its probabilities were never learned."""
+        return super().predict(observation, state, episode_start, deterministic or self.deterministic, action_masks)
 
     @abstractmethod
     def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:

@@ -1,8 +1,13 @@
 """Saving, loading and warm starts."""
 
+import contextlib
 import copy
 import io
-from collections.abc import Iterable
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch as th
@@ -13,14 +18,16 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 from typing_extensions import Self
 
-from sb3_pg_extras.core.archive import FORMAT_VERSION, Archive, Source, write_atomically
+from sb3_pg_extras.core.archive import FORMAT_VERSION, Archive, Source
 from sb3_pg_extras.core.arguments import refuse_unknown
 from sb3_pg_extras.core.model import Model
 from sb3_pg_extras.core.schedules import PYTHON, SCHEDULED, SavedSchedule
 from sb3_pg_extras.core.vec_normalize import read_statistics, with_statistics
+from sb3_pg_extras.files import write_atomically
 from sb3_pg_extras.policies import POLICIES
 
 _POLICY_ENTRIES = ("policy_class", "policy_kwargs", "use_sde", "observation_space", "action_space")
+_LIVE_MODELS: "weakref.WeakSet[SavedModel]" = weakref.WeakSet()
 
 
 class SavedModel(Model):
@@ -31,9 +38,12 @@ class SavedModel(Model):
     vec_normalize: dict[str, Any] | None = None
     # The counters as they were after the last complete update, while a rollout or an update is under way.
     _last_complete: dict[str, Any] | None = None
+    # True while the env's ``VecNormalize`` holds another model's statistics, and ``vec_normalize`` holds this one's.
+    _displaced = False
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_chooses_device", "_probe_stream", "_last_complete"]
+        own = "lr_schedule", "_chooses_device", "_probe_stream", "_last_complete", "_displaced"
+        return [*super()._excluded_save_params(), *own]
 
     def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
@@ -41,6 +51,7 @@ class SavedModel(Model):
         entries = vars(saved)
         entries.update(self._last_complete or {})
         entries.update(algorithm=type(self).__name__, format_version=FORMAT_VERSION, python=PYTHON)
+        entries.update(user_class=type(self) is not self.package_class())
         entries.update(env_id=self.env_id, vec_normalize=self._statistics())
         if self.policy_class in POLICIES.values():
             entries["policy_class"] = self.policy_class.__name__
@@ -49,14 +60,23 @@ class SavedModel(Model):
                 entries[name] = SavedSchedule.of(name, entries[name])
         content = io.BytesIO()
         Model.save(saved, content, exclude, include)
-        write_atomically(path, content.getvalue())
+        if isinstance(path, str | os.PathLike):
+            write_atomically(path if Path(path).suffix else Path(path).with_suffix(".zip"), content.getvalue())
+        else:
+            path.write(content.getvalue())
 
     def _statistics(self) -> dict[str, Any] | None:
         wrapper = self.get_vec_normalize_env()
-        return self.vec_normalize if wrapper is None else read_statistics(wrapper)
+        return self.vec_normalize if wrapper is None or self._displaced else read_statistics(wrapper)
+
+    def _reclaim_statistics(self) -> None:
+        if self._displaced and self.env is not None and self.vec_normalize is not None:
+            _take_over(self.env, self.vec_normalize)
+            self._displaced, self._last_obs = False, None
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        _LIVE_MODELS.add(self)
         self._note_env_id()
 
     def _note_env_id(self) -> None:
@@ -67,9 +87,10 @@ class SavedModel(Model):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
         env, statistics = self._wrap_env(env, self.verbose), self._statistics()
-        if statistics is not None and (self.env is None or unwrap_vec_normalize(env) is None):
-            env = with_statistics(env, statistics)
+        if statistics is not None and (self.env is None or self._displaced or unwrap_vec_normalize(env) is None):
+            env = _take_over(env, statistics)
         super().set_env(env, force_reset)
+        self._displaced = False
         self._note_env_id()
 
     @classmethod
@@ -101,11 +122,8 @@ class SavedModel(Model):
         if env is not None:
             env = cls._normalized_as(archive, env)
         replacements = _replacements(archive, custom_objects or {})
-        try:
+        with _whole(archive):
             return super().load(archive, env, device, replacements, print_system_info, force_reset, **kwargs)
-        except (ImportError, KeyError) as error:
-            remedy = "install or import it, or give a replacement in custom_objects"
-            raise ValueError(f"{archive.name} needs something that is missing here ({error}): {remedy}") from error
 
     @classmethod
     def _loadable_names(cls) -> list[str]:
@@ -116,7 +134,7 @@ class SavedModel(Model):
     def _normalized_as(cls, archive: Archive, env: GymEnv | str) -> VecEnv:
         wrapped = cls._wrap_env(maybe_make_env(env, verbose=0))
         statistics = archive.data.get("vec_normalize")
-        return wrapped if statistics is None else with_statistics(wrapped, statistics)
+        return wrapped if statistics is None else _take_over(wrapped, statistics)
 
     @classmethod
     def warm_start(cls, path: Source, env: GymEnv | str, **kwargs: Any) -> Self:
@@ -126,7 +144,9 @@ class SavedModel(Model):
         """
         archive = Archive(path)
         unused = dict.fromkeys(archive.data.keys() - set(_POLICY_ENTRIES))
-        data, parameters, _ = load_from_zip_file(archive, custom_objects=_replacements(archive, unused), device="cpu")
+        replacements = _replacements(archive, unused)
+        with _whole(archive):
+            data, parameters, _ = load_from_zip_file(archive, custom_objects=replacements, device="cpu")
         assert data is not None
         wrapped = cls._normalized_as(archive, env)
         was_normalized = archive.data.get("_last_original_obs") is not None
@@ -147,6 +167,45 @@ class SavedModel(Model):
         model.policy.load_state_dict(weights)
         model._fresh_weights = -1
         return model
+
+
+def load_vec_normalize(path: Source, venv: VecEnv, training: bool = False) -> VecEnv:
+    """An env that normalises as the saved model's did when it was saved; ``venv`` itself if that did not.
+
+    :param venv: gets a ``VecNormalize`` wrapper, unless it has one for the statistics to go into
+    :param training: if false, the statistics stay fixed and rewards are raw, as evaluation needs
+    """
+    archive = Archive(path)
+    archive.algorithm()
+    statistics = archive.data["vec_normalize"]
+    if statistics is None:
+        return venv
+    venv = _take_over(venv, statistics)
+    wrapper = unwrap_vec_normalize(venv)
+    assert wrapper is not None
+    wrapper.training, wrapper.norm_reward = training, training and statistics["settings"]["norm_reward"]
+    return venv
+
+
+def _take_over(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
+    """The env with these statistics. A model that was training under its ``VecNormalize`` keeps its own aside."""
+    if (wrapper := unwrap_vec_normalize(env)) is not None:
+        for model in _LIVE_MODELS:
+            if model.get_vec_normalize_env() is wrapper:
+                model.vec_normalize, model._displaced = model._statistics(), True
+    return with_statistics(env, statistics)
+
+
+@contextlib.contextmanager
+def _whole(archive: Archive) -> Iterator[None]:
+    """SB3 only warns of an entry that it cannot unpickle, and goes on to build another model without it."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Could not deserialize object")
+            yield
+    except (ImportError, KeyError, UserWarning) as error:
+        remedy = "install or import it, or give a replacement in custom_objects"
+        raise ValueError(f"{archive.name} needs something that is missing here ({error}): {remedy}") from error
 
 
 def _replacements(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:

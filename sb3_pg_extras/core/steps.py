@@ -1,5 +1,6 @@
 """Step rules: how far to go along a direction. Each moves the actor, or leaves it exactly as it was."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,11 @@ class Step(NamedTuple):
 
     moved: bool
     logs: dict[str, float]
+
+
+def adam_rate(actor: Actor) -> float:
+    """Adam moves every weight by about its rate, so the more weights, the smaller the rate must be."""
+    return min(0.03, 0.3 / math.sqrt(actor.n_weights))
 
 
 def optimizer_step(actor: Actor, direction: Array, normalize: bool) -> Step:

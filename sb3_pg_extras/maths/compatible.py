@@ -1,11 +1,9 @@
 """Natural gradients as the weights w of a critic that is linear in the scores: episodic NAC and LSTD-Q(λ)."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.sparse.linalg import LinearOperator, gmres
 
 from sb3_pg_extras.maths import Array, Product
 from sb3_pg_extras.maths.features import polynomial
@@ -102,12 +100,3 @@ def solve_lstd_system(system: Array, n_weights: int, damping: float) -> Array:
     ridge = np.where(np.arange(len(system)) < n_weights, damping, _VALUE_RIDGE)
     # Least squares, since with no damping the redundant logits of a softmax make A singular.
     return np.linalg.lstsq(system[:, :-1] + np.diag(ridge), system[:, -1], rcond=1e-12)[0][:n_weights]
-
-
-def solve_matrix_free(product: Callable[[Array], Array], target: Array, damping: float, max_steps: int) -> Array:
-    """``(A + damping · I)⁻¹ target`` by GMRES, since LSTD's matrix is not symmetric."""
-    size = np.linalg.norm(target)
-    if not 0 < size < np.inf:
-        return np.zeros(len(target))
-    matrix = LinearOperator((len(target),) * 2, matvec=lambda x: product(x) + damping * x, dtype=np.float64)
-    return size * gmres(matrix, target / size, rtol=1e-6, restart=max_steps, maxiter=1)[0]

@@ -1,6 +1,7 @@
 """Linear solves."""
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from sb3_pg_extras.maths import Array, Product
 
@@ -29,6 +30,15 @@ def conjugate_gradients(product: Product, target: Array, damping: float, max_ste
             break
         direction = residual + squared / previous * direction
     return solution * size
+
+
+def solve_matrix_free(product: Product, target: Array, damping: float, max_steps: int) -> Array:
+    """``(A + damping · I)⁻¹ target`` by GMRES, for an A that need not be symmetric."""
+    size = np.linalg.norm(target)
+    if not 0 < size < np.inf:
+        return np.zeros(len(target))
+    matrix = LinearOperator((len(target),) * 2, matvec=lambda x: product(x) + damping * x, dtype=np.float64)
+    return size * gmres(matrix, target / size, rtol=1e-6, restart=max_steps, maxiter=1)[0]
 
 
 def ridge_regression(rows: Array, targets: Array, relative_ridge: float) -> Array:

@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common import policies as sb3
 from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from sb3_pg_extras.maths import Array
@@ -54,9 +54,12 @@ class Extensions(sb3.BasePolicy):
     def _vectors(self) -> dict[str | None, spaces.Space]:
         """The non-image Box members. A user's own extractor keeps its integers, which it may use as indices."""
         stock = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
-        members = leaves(self.observation_space).items()
         return {
-            k: space for k, space in members if is_vector(space) and (stock or np.issubdtype(space.dtype, np.floating))
+            key: space
+            for key, space in leaves(self.observation_space).items()
+            if is_vector(space)
+            and not is_image_space(space, normalized_image=not self.normalize_images)
+            and (stock or np.issubdtype(space.dtype, np.floating))
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:

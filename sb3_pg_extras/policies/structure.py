@@ -16,6 +16,8 @@ from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import Observations, example_observations, leaves, take
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Far too much, both for an input's spread to grow by in one batch, and for a weight on a standardised input.
+_HUGE = 10.0
 
 
 def is_stock(policy: Policy) -> bool:
@@ -63,7 +65,8 @@ def shrink_first_layers(policy: Policy, factor: float) -> None:
 def update_statistics(policy: Policy, observations: Observations) -> None:
     """Take a batch into the normaliser and undo the change in the first layers, so that no output moves.
 
-    Where the first layers cannot undo it, the statistics stay as they are.
+    Where the first layers cannot undo it, the statistics stay as they are. One change is not undone: an input that
+    hardly varied, and now does, would get weights that saturate the policy for good. It keeps its weights' size.
     """
     if policy.normalizer is None:
         return
@@ -99,13 +102,17 @@ def _move_statistics(policy: Policy, observations: Observations, layers: Iterabl
     """``b += W (μ_new − μ_old) / σ_old``, then ``W *= σ_new / σ_old``."""
     assert policy.normalizer is not None
     old_shift, old_scale = np.array(policy.normalizer.affine(), dtype=float)
+    had_statistics = bool(policy.normalizer.count)
     policy.normalizer.update(observations)
     new_shift, new_scale = np.array(policy.normalizer.affine(), dtype=float)
+    growth = new_scale / old_scale
     for layer in layers:
         weights = layer.weight.cpu().numpy().astype(float)
+        woke = had_statistics & (growth > _HUGE) & (growth * np.abs(weights[:, columns]).max(axis=0) > _HUGE)
+        unit = np.where(woke, new_scale, old_scale)
         if layer.bias is not None:
-            layer.bias.add_(th.as_tensor(weights[:, columns] @ ((new_shift - old_shift) / old_scale)).to(layer.bias))
-        weights[:, columns] *= new_scale / old_scale
+            layer.bias.add_(th.as_tensor(weights[:, columns] @ ((new_shift - old_shift) / unit)).to(layer.bias))
+        weights[:, columns] *= new_scale / unit
         layer.weight.copy_(th.as_tensor(weights))
 
 
