@@ -2,6 +2,7 @@
 
     python benchmarks/returns.py run [WORD ...]   make the missing experiments whose names hold one of the words
     python benchmarks/returns.py page             write docs/results.md and its plots
+    python benchmarks/returns.py check            list the experiments whose short seeded run now gives other weights
 
 Each experiment is one ``sb3-pg compare`` with a folder of its own, so a run can be stopped and started again. To
 measure one afresh, delete its folder. Seeds 0 to 4 are for these results alone: tune on others.
@@ -13,11 +14,16 @@ import shlex
 import statistics
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from threadpoolctl import threadpool_limits
+
+from sb3_pg_extras.experiments import make_env, make_model, resolve_config
 from sb3_pg_extras.experiments.comparison import Run, plot, read_results
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -61,6 +67,22 @@ class Experiment(NamedTuple):
             words += ["--defaults", "-n", "100000" if self.env in CLASSIC else "1000000"]
         return [*words, "-f", self.folder.as_posix()]
 
+    @property
+    def fingerprint_file(self) -> Path:
+        return ROOT / self.folder / "fingerprint.csv"
+
+    def fingerprint(self) -> str:
+        """A checksum of the weights after two or three updates. It is repeatable on one kind of processor."""
+        torch.set_num_threads(1)
+        threadpool_limits(1)
+        config = resolve_config(self.algo, self.env, seed=0)
+        if self.defaults:
+            config = replace(config, hyperparams={"policy": "MlpPolicy"})
+        model = make_model(config, make_env(config))
+        model.learn(1).learn(model.num_timesteps, reset_num_timesteps=False)
+        weights = b"".join(tensor.cpu().numpy().tobytes() for tensor in model.policy.state_dict().values())
+        return f"steps,crc32\n{model.num_timesteps},{zlib.crc32(weights)}\n"
+
     def runs(self) -> list[Run]:
         """All its runs, or none while any is missing."""
         runs = read_results(ROOT / self.folder) if (ROOT / self.folder / "results.csv").exists() else []
@@ -78,7 +100,9 @@ GROUPS = {
         *(Experiment(key, f"{task}-v5", target) for key, tasks in MUJOCO.items() for task, target in tasks.items()),
         *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
     ],
+    "Other tasks": [Experiment("pg_trpo", env) for env in ("LunarLander-v3", "MountainCarContinuous-v0")],
 }
+EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 
 INTRODUCTION = """# Returns
 
@@ -93,9 +117,18 @@ calls, for example:
 
 
 def run(words: list[str]) -> None:
-    for experiment in (experiment for group in GROUPS.values() for experiment in group):
+    for experiment in EXPERIMENTS:
         if any(word in f"{experiment.folder.as_posix()}/" for word in words or [""]) and not experiment.runs():
             subprocess.run([sys.executable, "-m", "sb3_pg_extras", *experiment.command()], cwd=ROOT, check=True)
+            if not experiment.is_peer:
+                experiment.fingerprint_file.write_text(experiment.fingerprint())
+
+
+def check() -> None:
+    ours = [experiment for experiment in EXPERIMENTS if experiment.runs() and not experiment.is_peer]
+    changed = [str(each.folder) for each in ours if each.fingerprint() != each.fingerprint_file.read_text()]
+    print(f"{len(ours) - len(changed)} of {len(ours)} experiments give the same weights")
+    sys.exit(f"Measure these again: {', '.join(changed)}" if changed else 0)
 
 
 def row(experiment: Experiment, runs: list[Run]) -> str:
@@ -140,7 +173,7 @@ def page() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["run", "page"])
+    parser.add_argument("action", choices=["run", "page", "check"])
     parser.add_argument("words", nargs="*")
     arguments = parser.parse_args()
-    run(arguments.words) if arguments.action == "run" else page()
+    {"run": lambda: run(arguments.words), "page": page, "check": check}[arguments.action]()

@@ -1,18 +1,33 @@
-"""The manual's Python blocks run as they stand."""
+"""The code blocks of the README and the manual run, and the manual lists what is logged."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests import doc_blocks
+from tests.envs import Drift
+from tests.support import ALL, small, update
+
 ROOT = Path(__file__).parent.parent
-PAGES = ("algorithms", "policies", "saving", "exact")
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if doc_blocks.blocks(page)]
+# This page's one block is a benchmark on MuJoCo.
+PAGES.remove(ROOT / "docs" / "results.md")
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        exec(compile(block, page, "exec"), {"__name__": "__main__"})
+    if page.stem == "zoo":  # Importing the zoo patches Gymnasium.
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        subprocess.run([sys.executable, doc_blocks.__file__, page], check=True)
+    else:
+        doc_blocks.run_page(page)
+
+
+def test_the_listed_train_keys_are_those_that_are_logged():
+    logged = {key for cls in ALL for key in update(small(cls, Drift())).logger.name_to_value}
+    listed = re.findall(r"`(train/\w+)`", (ROOT / "docs" / "logging.md").read_text(encoding="utf-8"))
+    assert {key for key in logged if key.startswith("train/")} == set(listed)

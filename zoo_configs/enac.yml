@@ -26,7 +26,7 @@ Pendulum-v1:
 # Tuned.
 HalfCheetah-v5:
   policy: MlpPolicy
-  n_timesteps: !!float 3e6
+  n_timesteps: !!float 1.5e6
   n_envs: 5
   n_episodes: 5
   target_kl: 0.02

@@ -26,7 +26,7 @@ Pendulum-v1:
 # Tuned.
 HalfCheetah-v5:
   policy: MlpPolicy
-  n_timesteps: !!float 3e6
+  n_timesteps: !!float 1e6
   n_envs: 8
   n_steps: 512
   target_kl: 0.03
