@@ -61,7 +61,7 @@ def draw_runs(axes: Axes, n_iterations: int) -> None:
     runs = {
         "maximising the bound": minorize_maximize(MDP, START, n_iterations).objectives,
         "conservative policy iteration": conservative_policy_iteration(MDP, START, n_iterations).objectives,
-        f"TRPO, mean KL ≤ {TARGET_KL}": trust_region_returns(0.999 * best),
+        f"TRPO, mean KL <= {TARGET_KL}": trust_region_returns(0.999 * best),
     }
     for name, returns in runs.items():
         axes.plot(np.arange(1, len(returns)), returns[1:], lw=2, label=name)

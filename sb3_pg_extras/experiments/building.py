@@ -1,7 +1,7 @@
 """From a resolved config to the env, the model and the callbacks that it describes."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -28,8 +28,11 @@ def _components(config: RunConfig, key: str) -> list[Callable[..., Any]]:
 
 
 def _wrap(env: Any, wrappers: list[Callable[..., Any]]) -> Any:
-    for wrapper in wrappers:
-        env = wrapper(env)
+    with ExitStack() as on_failure:
+        on_failure.callback(env.close)
+        for wrapper in wrappers:
+            env = wrapper(env)
+        on_failure.pop_all()
     return env
 
 
@@ -62,24 +65,24 @@ def _make_base_envs(config: RunConfig, spec: EnvSpec, training: bool, monitor_di
 
 def make_env(config: RunConfig, *, training: bool = True, monitor_dir: Path | None = None) -> VecEnv:
     """
-    Build a config's env, with the wrappers in the zoo's order.
+    Build a config's env, with the wrappers in the zoo's order. This seeds the global random generators.
 
     :param config: From ``resolve_config``
     :param training: False gives one env in this process, with raw rewards and frozen statistics
     :param monitor_dir: Where to log the training episodes, if anywhere
     """
     spec = env_spec(config.env, config.gym_packages)
-    if training:
-        # For envs that draw from the global generators while they are built.
-        set_random_seed(config.seed)
+    # For envs that draw from the global generators while they are built.
+    set_random_seed(config.seed)
     with blame(f"cannot make {config.env}"):
-        env = _wrap(_make_base_envs(config, spec, training, monitor_dir), _components(config, "vec_env_wrapper"))
+        wrappers = _components(config, "vec_env_wrapper")
         if normalize := config.hyperparams.get("normalize"):
             kwargs = {} if normalize is True else normalize
-            env = VecNormalize(env, **(kwargs if training else kwargs | {"training": False, "norm_reward": False}))
+            frozen = {} if training else {"training": False, "norm_reward": False}
+            wrappers.append(partial(VecNormalize, **(kwargs | frozen)))
         if "frame_stack" in config.hyperparams:
-            env = VecFrameStack(env, config.hyperparams["frame_stack"])
-    return env
+            wrappers.append(partial(VecFrameStack, n_stack=config.hyperparams["frame_stack"]))
+        return _wrap(_make_base_envs(config, spec, training, monitor_dir), wrappers)
 
 
 def close_env(env: VecEnv) -> None:

@@ -4,19 +4,30 @@ import io
 import logging
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_pg_extras.core.archive import Archive, write_atomically
 from sb3_pg_extras.experiments.evaluation import run_episodes
 from sb3_pg_extras.experiments.folders import RunFolder
+from sb3_pg_extras.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
 #: The time between the checkpoints of a run that asks for none, which is the most that a kill can cost.
 CHECKPOINT_SECONDS = 10.0
+
+
+@contextmanager
+def _unless_in_use() -> Iterator[None]:
+    """Windows neither replaces nor deletes a file that a reader holds open, which is no reason to end a run."""
+    try:
+        yield
+    except PermissionError as error:
+        logger.warning("A file is left as it was, perhaps because another program has it open: %s", error)
 
 
 class Checkpoints(BaseCallback):
@@ -69,7 +80,8 @@ class Checkpoints(BaseCallback):
     def prune(self, keep: float) -> None:
         """Delete all but the newest of the checkpoints that this callback wrote."""
         while len(self.saved_steps) > keep:
-            self.folder.checkpoint(self.saved_steps.popleft()).unlink(missing_ok=True)
+            with _unless_in_use():
+                self.folder.checkpoint(self.saved_steps.popleft()).unlink(missing_ok=True)
 
 
 class Evaluations(BaseCallback):
@@ -93,20 +105,15 @@ class Evaluations(BaseCallback):
         self.next_steps = eval_freq
 
     def continue_from(self, earlier: RunFolder, steps: int) -> None:
-        """Take over an earlier run's evaluations up to a number of steps, and its best model if that is among them."""
+        """Take over an earlier run's evaluations up to a number of steps."""
         if not earlier.evaluations.is_file():
             return
         with np.load(earlier.evaluations) as history:
-            kept, means = history["timesteps"] <= steps, history["results"].mean(axis=1)
+            kept = history["timesteps"] <= steps
             if history["results"].shape[1] != self.n_episodes or not kept.any():
                 return
             self.history |= {key: list(history[key][kept]) for key in self.history if key in history}
         self._write_history()
-        best_steps = self.history["timesteps"][-1 - int(np.argmax(means[kept][::-1]))]
-        # The file may have been replaced since by a later model, which is no part of this run.
-        if earlier.best_model.is_file() and Archive(earlier.best_model).data["num_timesteps"] <= best_steps:
-            write_atomically(self.folder.best_model, earlier.best_model.read_bytes())
-            self.best_return = means[kept].max()
 
     def _on_training_start(self) -> None:
         self._schedule_next()
@@ -134,7 +141,8 @@ class Evaluations(BaseCallback):
             del columns["successes"]
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **columns)
-        write_atomically(self.folder.evaluations, buffer.getvalue())
+        with _unless_in_use():
+            write_atomically(self.folder.evaluations, buffer.getvalue())
 
     def _log(self, summary: dict) -> None:
         logger.info("Evaluation at %d steps: return %.2f", self.num_timesteps, summary["mean_reward"])

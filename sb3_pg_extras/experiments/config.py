@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sb3_pg_extras.experiments.errors import blame, nearest, suggestion
+from sb3_pg_extras.experiments.errors import EntryError, blame, nearest, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS, clean_entry
-from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords
+from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords, split_env
 from sb3_pg_extras.experiments.yaml_files import read_yaml
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -68,6 +68,18 @@ class RunConfig:
         is_mixed = bool(set(hyperparams or ()) - {"n_timesteps", "policy"})
         return replace(self, hyperparams=entry, origin=f"--hyperparams or {self.origin}" if is_mixed else self.origin)
 
+    def with_entry(self, conf_file: str | Path | None, entry: str | None = None) -> "RunConfig":
+        """Return a copy in which the keys of a yaml file's entry replace these, if a file or an entry is named."""
+        if conf_file is None and entry is None:
+            return self
+        settings, origin = _read_entry(self.algo, self.env, conf_file, entry)
+        return replace(self, hyperparams=self.hyperparams | settings, origin=origin)
+
+
+def evaluation_seed(config: RunConfig) -> int:
+    """Return a seed for a run's evaluations that is far from those of its training envs."""
+    return (config.seed + 2**31) % SEED_LIMIT
+
 
 def resolve_config(
     algo: str,
@@ -100,18 +112,21 @@ def resolve_config(
     :raises ValueError: with one line that names the input at fault
     """
     algo = canonical_algo(algo)
-    module, _, env = env.rpartition(":")
-    packages = [*gym_packages, module] if module else list(gym_packages)
+    env, packages = split_env(env, gym_packages)
     env_spec(env, packages)
-    cls = algorithm_class(algo)
-    settings, origin = find_entry(algo, env, conf_file, entry)
-    with blame(origin):
-        settings = clean_entry(settings, cls)
+    settings, origin = _read_entry(algo, env, conf_file, entry)
     seed = secrets.randbelow(2**31) if seed is None else seed
     config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
     if n_timesteps is None:
         n_timesteps = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS)
     return config.override({"n_timesteps": n_timesteps})
+
+
+def _read_entry(algo: str, env: str, conf_file: str | Path | None, entry: str | None) -> tuple[dict[str, Any], str]:
+    cls = algorithm_class(algo)
+    settings, origin = find_entry(algo, env, conf_file, entry)
+    with blame(origin, EntryError):
+        return clean_entry(settings, cls), origin
 
 
 def shipped_config(algo: str) -> Path | None:

@@ -15,6 +15,10 @@ _REQUIREMENTS = {
 }
 
 
+class EntryError(ValueError):
+    """A config file's entry does not fit the algorithm."""
+
+
 def nearest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the choice that is spelled most like ``word``, whatever the case, or None if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
@@ -38,12 +42,12 @@ def describe(error: BaseException) -> str:
 
 
 @contextmanager
-def blame(place: str) -> Iterator[None]:
+def blame(place: str, kind: type[ValueError] = ValueError) -> Iterator[None]:
     """Raise whatever fails inside as a ``ValueError`` that starts with the place of the input at fault."""
     try:
         yield
     except Exception as error:
-        raise ValueError(f"{place}: {describe(error)}") from error
+        raise kind(f"{place}: {describe(error)}") from error
 
 
 def require(module: str) -> ModuleType:

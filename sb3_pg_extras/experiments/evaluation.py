@@ -124,7 +124,7 @@ def evaluate(
     :return: what was evaluated and ``Episodes.summary()``, ready for JSON
     """
     saved = ModelFile.find(path, which)
-    config = saved.config(algo, env, conf_file, gym_packages=gym_packages, env_only=True)
+    config = saved.config(algo, env, gym_packages, env_only=True).with_entry(conf_file)
     if algo is not None and canonical_algo(algo) != config.algo:
         raise ValueError(f"{saved.path} was trained by {config.algo}, not {algo}; leave out --algo")
     env_kwargs = {**(env_kwargs or {}), **({"render_mode": "human"} if render else {})}
@@ -137,11 +137,12 @@ def evaluate(
         "total_timesteps": saved.header.get("_total_timesteps"),
         "deterministic": deterministic,
         "seed": seed,
-        **_run_saved(saved, config, n_episodes, deterministic).summary(),
+        **run_saved(saved, config, n_episodes, deterministic).summary(),
     }
 
 
-def _run_saved(saved: ModelFile, config: RunConfig, n_episodes: int, deterministic: bool) -> Episodes:
+def run_saved(saved: ModelFile, config: RunConfig, n_episodes: int, deterministic: bool = True) -> Episodes:
+    """Run a saved model for some episodes on a new env, with the config's seed."""
     env = make_env(config, training=False)
     try:
         # A pickled schedule may need the zoo or another Python, and acting needs none.

@@ -17,20 +17,20 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_pg_extras.core.archive import write_atomically
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, clean_entry
 from sb3_pg_extras.experiments.model_files import STATISTICS, save_model
 from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env_spec, zoo_key
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
+from sb3_pg_extras.files import write_atomically
 
 _PACKAGES = ("sb3-pg-extras", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "scipy")
 SIMULATORS = ("mujoco", "box2d", "pybullet", "ale-py")
 
 
 def shell_command(words: Sequence[str | Path]) -> str:
-    """Return a command line that this system's shell splits into exactly these words."""
+    """Join words into a command line. On Windows only spaces and quotes are escaped, not ``&`` or ``%``."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
 
 
@@ -134,6 +134,11 @@ class RunFolder:
         """Return the flags of the run."""
         return read_yaml(self.records / "args.yml")
 
+    def read_algo(self) -> str:
+        """Return the algorithm of the run. In a folder of the zoo's, ``trpo`` is sb3-contrib's."""
+        arguments = self.read_arguments()
+        return arguments.get("algorithm") or ZOO_ALGORITHMS.get(arguments["algo"], arguments["algo"])
+
     def read_config(self, gym_packages: Sequence[str] = (), env_only: bool = False) -> RunConfig:
         """
         Return the config of the run.
@@ -144,8 +149,8 @@ class RunFolder:
         arguments, path = self.read_arguments(), self.records / "config.yml"
         entry = read_yaml(path)
         with blame(str(self.records)):
-            # In a folder of the zoo's, "trpo" is sb3-contrib's, and the flags are not merged into config.yml.
-            algo = arguments.get("algorithm") or ZOO_ALGORITHMS.get(arguments["algo"], arguments["algo"])
+            algo = self.read_algo()
+            # The zoo does not merge its flags into config.yml.
             if arguments.get("env_kwargs"):
                 entry["env_kwargs"] = arguments["env_kwargs"]
             if arguments.get("n_timesteps", 0) > 0:

@@ -9,6 +9,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.schedules import SCHEDULED
 from sb3_pg_extras.experiments.errors import blame, suggestion
 from sb3_pg_extras.experiments.literals import NUMBER, known_classes, parse_python, parse_scalar, whole
@@ -122,7 +123,7 @@ def _clean_leaf(key: str, value: Any) -> Any:
         import_object(value)
     elif isinstance(value, str) and re.fullmatch(r"[-+.]?\d[\d.,\s]*", value):
         raise ValueError(f"{value!r} is not a number; write a decimal point, and no commas or spaces")
-    return whole(value)
+    return value
 
 
 def policy_class(name: Any, cls: Any) -> Any:
@@ -143,7 +144,7 @@ def constructor_arguments(hyperparams: Mapping[str, Any], cls: Any) -> dict[str,
     )
     for key, value in arguments.items():
         # Our classes read "lin_" themselves, which keeps pickled schedules out of their zips.
-        if key in SCHEDULE_KEYS and isinstance(value, str) and not hasattr(cls, "argument_names"):
+        if key in SCHEDULE_KEYS and isinstance(value, str) and not issubclass(cls, PolicyGradient):
             arguments[key] = LinearSchedule(float(value.removeprefix("lin_")), 0.0, 1.0)
         elif key == "train_freq" and isinstance(value, list):
             arguments[key] = tuple(value)

@@ -12,7 +12,9 @@ from sb3_pg_extras.experiments.errors import blame, nearest
 
 #: A decimal number in any usual spelling. YAML 1.1 alone takes ``1e-3`` for text and ``010`` for eight.
 NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?\Z")
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_BOOLEANS = {"true": True, "false": False}
+#: How a flag's value starts if it is Python. Brackets further on, as in a path, do not make it so.
+_PYTHON = re.compile(r"""[(\[{'"]|dict\s*\(|[\w.]+\(.*\)\Z""")
 _SB3_CLASSES = (
     "stable_baselines3.HerReplayBuffer",
     "stable_baselines3.common.buffers.DictRolloutBuffer",
@@ -44,7 +46,8 @@ def whole(value: Any) -> Any:
 def parse_scalar(text: str) -> Any:
     """Return the number, boolean or None that ``text`` spells, or else the text. ``1e5`` is an integer."""
     if not NUMBER.match(text):
-        return _WORDS.get(text.lower(), text)
+        # In lower case, "none" is a choice of its own, such as a baseline.
+        return None if text in ("None", "null") else _BOOLEANS.get(text.lower(), text)
     digits = text.replace("_", "")
     if "e" in digits.lower():
         return whole(float(digits))
@@ -103,7 +106,7 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
     """
     Read the ``key:value`` words that follow a flag such as ``--hyperparams``.
 
-    A value is Python, as in the zoo, except that text without brackets needs no quotes.
+    A value is Python, as in the zoo, except that plain text needs no quotes.
     """
     with blame(flag):
         return _unique(_parse_pair(pair) for pair in pairs)
@@ -114,4 +117,4 @@ def _parse_pair(pair: str) -> tuple[str, Any]:
     if not (key.isidentifier() and value):
         raise ValueError(f"{pair!r} is not of the form key:value, as in gamma:0.9")
     with blame(key):
-        return key, parse_python(value) if re.search(r"""[(\[{]|^['"]""", value) else parse_scalar(value)
+        return key, parse_python(value) if _PYTHON.match(value) else parse_scalar(value)

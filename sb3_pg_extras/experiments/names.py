@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_pg_extras
+from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.errors import blame, nearest, require, suggestion
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -64,6 +65,12 @@ def zoo_key(algo: str) -> str:
     return keys.get(algo, algo.rpartition(":")[2].lower())
 
 
+def split_env(env: str, gym_packages: Iterable[str] = ()) -> tuple[str, list[str]]:
+    """Return the id in ``id`` or ``module:id``, and the modules to import for it."""
+    module, _, env_id = env.rpartition(":")
+    return env_id, [*gym_packages, module] if module else list(gym_packages)
+
+
 def env_spec(env_id: str, gym_packages: Iterable[str] = ()) -> EnvSpec:
     """Return Gymnasium's record of an env, after importing the packages that register it."""
     for package in gym_packages:
@@ -81,7 +88,7 @@ def env_spec(env_id: str, gym_packages: Iterable[str] = ()) -> EnvSpec:
 
 def keywords(function: Callable[..., Any]) -> list[str] | None:
     """Return the keywords that a class or function takes, or None if it takes ``**kwargs`` and does not list them."""
-    if hasattr(function, "argument_names"):
+    if isinstance(function, type) and issubclass(function, PolicyGradient):
         return list(function.argument_names())
     parameters = inspect.signature(function.__init__ if isinstance(function, type) else function).parameters  # type: ignore[misc]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):

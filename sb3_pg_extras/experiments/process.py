@@ -1,6 +1,7 @@
 """What a command needs of its process: messages on stderr, signals as Ctrl-C, and errors as one line."""
 
 import ctypes
+import io
 import logging
 import os
 import signal
@@ -32,6 +33,10 @@ def _command_process(verbose: bool) -> Iterator[None]:
         undo.callback(logger.removeHandler, handler)
         for number in (signal.SIGINT, signal.SIGTERM):
             undo.callback(signal.signal, number, signal.signal(number, _interrupt))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A pipe on Windows has a code page that cannot spell every path.
+            undo.callback(sys.stdout.reconfigure, errors=sys.stdout.errors)
+            sys.stdout.reconfigure(errors="backslashreplace")
         # Users' envs and wrappers in the working folder can be imported, as they can under "python -m".
         sys.path.append(os.getcwd())
         undo.callback(sys.path.remove, sys.path[-1])

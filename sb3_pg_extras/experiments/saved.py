@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from sb3_pg_extras.core.archive import Archive
-from sb3_pg_extras.experiments.config import RunConfig, resolve_config
+from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.model_files import saved_algo
-from sb3_pg_extras.experiments.names import canonical_algo, env_spec
+from sb3_pg_extras.experiments.model_files import is_ours
+from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, split_env
+from sb3_pg_extras.files import zip_path
+from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +45,8 @@ class ModelFile:
         if folder := RunFolder.find(path):
             path = _pick(folder, which)
         else:
-            zipped = path if path.is_file() else Path(f"{path}.zip")
-            if not zipped.is_file():
+            zipped = zip_path(path)
+            if zipped is None:
                 cause = "is not a run folder" if path.exists() else "does not exist"
                 raise ValueError(f"{path} {cause}; give a model's zip, or a folder such as logs/enac/CartPole-v1_1")
             if which is not None:
@@ -56,12 +59,17 @@ class ModelFile:
         """Where the zoo keeps the statistics of this model's run."""
         return self.folder.statistics if self.folder else None
 
+    def was_saved_by(self, algo: str) -> bool:
+        """Return whether this is known to be the model's algorithm. A zip alone names only a class of ours."""
+        if self.folder:
+            return algo == self.folder.read_algo()
+        cls = algorithm_class(algo)
+        return is_ours(self.header) and issubclass(cls, PolicyGradient) and cls.__name__ == self.header["algorithm"]
+
     def config(
         self,
         algo: str | None = None,
         env: str | None = None,
-        conf_file: str | Path | None = None,
-        entry: str | None = None,
         gym_packages: Sequence[str] = (),
         env_only: bool = False,
     ) -> RunConfig:
@@ -70,16 +78,15 @@ class ModelFile:
 
         :param algo: The algorithm, for a zip alone that does not name it
         :param env: An env in place of the recorded one
-        :param conf_file: A yaml file whose entry's keys replace the recorded ones
-        :param entry: The entry to use, in place of the env's
         :param gym_packages: Modules to import besides those that the run names
         :param env_only: Only the env's settings are needed
         """
         if self.folder:
             config = self.folder.read_config(gym_packages, env_only)
-            config = replace(config, algo=saved_algo(self.header) or config.algo, env=env or config.env)
         else:
-            algo, env = saved_algo(self.header) or algo, env or self.header.get("env_id")
+            # The given one goes first, since a user's subclass may have the name of its base.
+            candidates = [canonical_algo(algo), *ALGORITHMS] if algo else ALGORITHMS
+            algo, env = next(filter(self.was_saved_by, candidates), algo), env or self.header.get("env_id")
             if not (algo and env):
                 missing = "env; pass --env" if algo else "algorithm; pass --algo, as in --algo stable_baselines3:PPO"
                 raise ValueError(f"{self.path} does not name its {missing}")
@@ -88,13 +95,9 @@ class ModelFile:
                 settings["normalize"] = statistics["settings"]
             seed = self.header.get("seed") or 0
             config = RunConfig(canonical_algo(algo), env, seed, settings, list(gym_packages), origin=str(self.path))
-        module, _, env = config.env.rpartition(":")
-        config = replace(config, env=env, gym_packages=config.gym_packages + ([module] if module else []))
-        env_spec(config.env, config.gym_packages)
-        if conf_file is None and entry is None:
-            return config
-        given = resolve_config(config.algo, config.env, conf_file=conf_file, entry=entry)
-        return replace(config, hyperparams=config.hyperparams | given.hyperparams, origin=given.origin)
+        env, packages = split_env(env or config.env, config.gym_packages)
+        env_spec(env, packages)
+        return replace(config, env=env, gym_packages=packages)
 
 
 def _pick(folder: RunFolder, which: str | int | None) -> Path:

@@ -13,11 +13,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model, policy_name
 from sb3_pg_extras.experiments.callbacks import Checkpoints, Evaluations
-from sb3_pg_extras.experiments.config import SEED_LIMIT, RunConfig
+from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed
 from sb3_pg_extras.experiments.errors import require
-from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes
+from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes, run_saved
 from sb3_pg_extras.experiments.folders import RunFolder, shell_command
+from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
+from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, WarmStart
+from sb3_pg_extras.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -64,11 +67,6 @@ class TrainedRun:
     evaluation: Episodes | None
 
 
-def evaluation_seed(config: RunConfig) -> int:
-    """Return a seed for a run's evaluations that is far from those of its training envs."""
-    return (config.seed + 2**31) % SEED_LIMIT
-
-
 def train(
     config: RunConfig,
     log_folder: str | Path = "logs",
@@ -89,6 +87,8 @@ def train(
     """
     options = options or TrainOptions()
     with _new_folder(Path(log_folder), config) as folder, ExitStack() as envs:
+        # First, since this seeds the global generators, which training must find as they are without evaluations.
+        evaluations = _make_evaluations(config, options, folder, envs, start)
         env = make_env(config, monitor_dir=folder.path)
         envs.callback(close_env, env)
         model = (start.make_model if start else make_model)(config, env, **_logging_arguments(options, folder))
@@ -96,11 +96,8 @@ def train(
             model.env_id = config.env  # The model cannot ask envs in other processes.
         if start is None:
             config = config.override({"policy": policy_name(config, env)})
-        evaluations = _make_evaluations(config, options, folder, envs)
         origin = {"trained_agent": str(start.saved.path) if start else ""}
         folder.write_record(config, asdict(options) | origin, command)
-        if evaluations and isinstance(start, Resume) and start.saved.folder:
-            evaluations.continue_from(start.saved.folder, model.num_timesteps)
         callbacks = make_callbacks(config) + ([evaluations] if evaluations else [])
         logger.info("Training in %s with seed %d: %s", folder.path, config.seed, config.hyperparams)
         _learn(model, config.hyperparams["n_timesteps"], callbacks, options, folder)
@@ -110,7 +107,7 @@ def train(
 @contextmanager
 def _new_folder(log_folder: Path, config: RunConfig) -> Iterator[RunFolder]:
     """Make a run folder, and take it away again, with the parents made for it, if the run fails with no model saved."""
-    existing = next(path for path in (log_folder, *log_folder.absolute().parents) if path.exists()).absolute()
+    existing = next(filter(Path.exists, (log_folder.absolute(), *log_folder.absolute().parents)), None)
     folder = RunFolder.create(log_folder, config)
     try:
         yield folder
@@ -133,14 +130,31 @@ def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, An
 
 
 def _make_evaluations(
-    config: RunConfig, options: TrainOptions, folder: RunFolder, envs: ExitStack
+    config: RunConfig, options: TrainOptions, folder: RunFolder, envs: ExitStack, start: Resume | WarmStart | None
 ) -> Evaluations | None:
     if options.eval_freq <= 0:
         return None
     config = replace(config, seed=evaluation_seed(config)).override(env_kwargs=options.eval_env_kwargs)
     env = make_env(config, training=False)
     envs.callback(close_env, env)
-    return Evaluations(folder, env, options.eval_freq, options.eval_episodes, config.seed)
+    evaluations = Evaluations(folder, env, options.eval_freq, options.eval_episodes, config.seed)
+    if isinstance(start, Resume) and start.saved.folder:
+        _take_over(evaluations, config, start.saved.folder, start.saved.header["num_timesteps"])
+    return evaluations
+
+
+def _take_over(evaluations: Evaluations, config: RunConfig, earlier: RunFolder, steps: int) -> None:
+    """Go on from an earlier run's evaluations and best model up to some steps, if it had the same evaluation env."""
+    before = earlier.read_config(config.gym_packages, env_only=True)
+    before = before.override(env_kwargs=earlier.read_arguments().get("eval_env_kwargs"))
+    if before.env != config.env or any(before.hyperparams.get(key) != config.hyperparams.get(key) for key in ENV_KEYS):
+        logger.info("The evaluation env has changed, so the evaluations and the best model start anew")
+        return
+    evaluations.continue_from(earlier, steps)
+    if earlier.best_model.is_file() and (best := ModelFile.find(earlier.best_model)).header["num_timesteps"] <= steps:
+        write_atomically(evaluations.folder.best_model, best.path.read_bytes())
+        # The history lacks its score if it was the final model.
+        evaluations.best_return = run_saved(best, config, evaluations.n_episodes).mean_return
 
 
 def _learn(

@@ -20,6 +20,11 @@ def cells(text):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
 
 
+def test_a_plot_without_a_suffix_is_a_png():
+    plot(runs("one", [1]), "figure")
+    assert [(path.name, path.read_bytes()[1:4]) for path in Path().iterdir()] == [("figure.png", b"PNG")]
+
+
 def test_table_ranks_and_claims_no_interval_that_the_seeds_cannot_give():
     rows = cells(table(runs("few", [1, 2, 3, 10]) + runs("equal", [500] * 10) + runs("five", [10, 20, 30, 40, 200])))
     assert rows == [

@@ -1,6 +1,8 @@
 from pathlib import Path
 
-from sb3_pg_extras.experiments.comparison import Contender, compare, read_results
+import pytest
+
+from sb3_pg_extras.experiments.comparison import Contender, compare, read_results, running
 from tests.comparison.conftest import ENV, SMALL, has_ended, outcomes, wait_for, waiting_process
 
 
@@ -33,6 +35,17 @@ def test_failures_cost_only_their_own_runs_and_are_tried_again(command, in_proce
         order.unlink()
     assert "2 of 4 runs are already finished" in in_process(line).err
     assert len(read_results("comparison")) == 4 and not log.exists()
+
+
+@pytest.mark.parametrize(
+    ("platform", "cores", "asked", "expected"),
+    [("linux", 3, None, 3), ("linux", 3, 99, 99), ("win32", 99, None, 61), ("win32", 3, 99, 61)],
+)
+def test_workers_fit_the_usable_cores_and_the_system(monkeypatch, platform, cores, asked, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr("os.sched_getaffinity", lambda _: set(range(cores)), raising=False)
+        patch.setattr("sys.platform", platform)
+        assert running._local_workers(asked) == expected
 
 
 def test_python_compares_two_configs_of_one_algorithm_on_two_envs():

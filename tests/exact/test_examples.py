@@ -36,7 +36,7 @@ def test_natural_gradient(draw):
 
 def test_improvement_bound(draw, capsys):
     draw("improvement_bound", "--iterations", "20")
-    assert capsys.readouterr().out == "TRPO, mean KL ≤ 0.01: 99% of the optimum after 11 updates\n"
+    assert capsys.readouterr().out == "TRPO, mean KL <= 0.01: 99% of the optimum after 11 updates\n"
 
 
 def test_estimator_variance(draw):

@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+import sb3_pg_extras
+
 
 class Steps(gym.Env):
     """Episodes of ``length`` steps that pay ``pay`` a step, and 1 more for action 1. Observations are far from 0."""
@@ -63,6 +65,24 @@ class Named(Steps):
         return {"state": super().observe()}
 
 
+class Drawn(Steps):
+    """Draws its pay from NumPy's global generator as it is built."""
+
+    def __init__(self):
+        super().__init__(pay=np.random.random())
+
+
+class Mine(sb3_pg_extras.TRPO):
+    """A user's subclass."""
+
+
+class TRPO(sb3_pg_extras.TRPO):
+    """A user's subclass with the name of its base, which predicts only the action that pays."""
+
+    def predict(self, observation, *args, **kwargs):
+        return np.ones(len(observation), int), None
+
+
 class Scale(gym.RewardWrapper):
     def __init__(self, env, factor):
         super().__init__(env)
@@ -85,6 +105,6 @@ class Signal(BaseCallback):
         return True
 
 
-for env_class in (Steps, Masked, Pixels, Named):
+for env_class in (Steps, Masked, Pixels, Named, Drawn):
     gym.register(f"{env_class.__name__}-v0", entry_point=env_class)
 gym.register("space/Steps-v0", entry_point=Steps)

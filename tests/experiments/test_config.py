@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sb3_pg_extras.experiments import make_env, make_model, resolve_config
 from sb3_pg_extras.experiments.config import shipped_config
 from sb3_pg_extras.experiments.yaml_files import read_yaml
 from sb3_pg_extras.registry import ALGORITHMS
+from tests.experiments.envs import Steps
 
 TIDY = """
 CartPole-v1:
@@ -32,7 +34,7 @@ CartPole-v1:
     target_kl: lin_2e-2
     normalize: "{'norm_obs': False}"
     frame_stack: null
-    policy_kwargs: "dict(net_arch=[8.0],
+    policy_kwargs: "dict(net_arch=[8e0],
                          activation_fn=nn.ReLU)"
 """
 
@@ -151,6 +153,36 @@ def test_wrappers_are_in_the_zoos_order():
         _, rewards, _, infos = env.step(np.zeros(3, int))
     assert list(rewards) == [2.5] * 3
     assert (infos[0]["episode"]["r"], infos[0]["episode"]["is_success"]) == (6.0, True)
+
+
+def test_none_in_lower_case_is_a_choice():
+    assert build(resolve('default: {baseline: "none"}', "reinforce")).baseline == "none"
+
+
+def test_a_float_stays_a_float():
+    model = build(resolve("default:\n  policy_kwargs: dict(optimizer_kwargs=dict(betas=(0.0, 0.99)))", "reinforce"))
+    assert repr(model.policy.optimizer.defaults["betas"]) == "(0.0, 0.99)"
+
+
+@pytest.mark.parametrize("algo", ["trpo", "ppo"])
+def test_the_zoos_float_counts_are_integers(algo):
+    config = resolve("default: {n_timesteps: !!float 1e5, n_steps: !!float 1.28e2, n_envs: 2.0}", algo)
+    model = build(config)
+    assert repr((config.hyperparams["n_timesteps"], model.n_steps, model.n_envs)) == "(100000, 128, 2)"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "env_wrapper: tests.experiments.envs.Scale",
+        "vec_env_wrapper: stable_baselines3.common.vec_env.VecTransposeImage",
+        "normalize: {norm_obs_keys: [state]}",
+    ],
+)
+def test_a_wrapper_that_fails_leaves_no_env_open(line):
+    with mock.patch.object(Steps, "close") as close, pytest.raises(ValueError, match="cannot make"):
+        make_env(resolve(f"default:\n  {line}", env="Steps-v0"))
+    close.assert_called_once()
 
 
 def test_other_algorithms_get_sb3s_schedule():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import stable_baselines3
 
+import sb3_pg_extras
 from sb3_pg_extras.experiments import TrainOptions, evaluate, evaluation, evaluation_seed, resolve_config, train
 from tests.experiments.conftest import PPO, TRPO
 
@@ -76,14 +77,31 @@ def test_a_zip_of_ours_needs_nothing_else(sb3_pg):
     assert evaluate("alone", n_episodes=2)["episode_rewards"] == in_folder["episode_rewards"]
 
 
+@pytest.mark.parametrize("name", ["Mine", "TRPO"])
+def test_a_subclass_is_evaluated_as_itself(sb3_pg, name):
+    algo = f"tests.experiments.envs:{name}"
+    sb3_pg(f"train {TRPO} normalize:true --algo {algo} --env Steps-v0 -n 16 --seed 0")
+    in_folder = evaluate(f"logs/{name.lower()}/Steps-v0_1")
+    shutil.move(in_folder["model"], "alone.zip")
+    assert in_folder["algo"] == algo
+    assert evaluate("alone.zip", algo=algo) == in_folder | {"model": "alone.zip"}
+
+
+def test_the_seed_decides_what_an_env_draws_as_it_is_built(sb3_pg):
+    sb3_pg(f"train {TRPO} --algo tests.experiments.envs:TRPO --env Drawn-v0 -n 16 --seed 0")
+    result = evaluate("logs/trpo/Drawn-v0_1", n_episodes=1, seed=5)
+    assert result["mean_reward"] == pytest.approx(4 * (1 + np.random.RandomState(5).random()))
+
+
 def test_another_algorithms_zip_never_loses_its_statistics_silently(sb3_pg):
     sb3_pg(f"train {PPO} normalize:true --env Steps-v0 -n 16 --seed 0")
     shutil.copy(f"{RUN}/Steps-v0.zip", "alone.zip")
     assert "pass --algo" in sb3_pg("evaluate alone.zip", code=1).err
     assert "pass --env" in sb3_pg("evaluate alone.zip --algo ppo", code=1).err
-    assert "trained under VecNormalize" in sb3_pg("evaluate alone.zip --algo ppo --env Steps-v0", code=1).err
-    sb3_pg(f"evaluate alone.zip --algo ppo --env Steps-v0 --conf-file {RUN}/Steps-v0/config.yml")
-    stable_baselines3.PPO.load("alone.zip").save("plain.zip")
+    assert evaluate("alone.zip", algo="ppo", env="Steps-v0")["episode_rewards"] == evaluate(RUN)["episode_rewards"]
+    normalizer = sb3_pg_extras.TRPO.warm_start("alone.zip", "Steps-v0").get_vec_normalize_env()
+    assert normalizer.obs_rms.mean[0] == pytest.approx(101.5, abs=0.2)
+    stable_baselines3.PPO.load("alone.zip").save("plain.zip", exclude=["vec_normalize"])
     assert "trained under VecNormalize" in sb3_pg("evaluate plain.zip --algo ppo --env Steps-v0", code=1).err
 
 

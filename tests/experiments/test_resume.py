@@ -116,6 +116,62 @@ def test_a_warm_start_acts_as_its_source_did(sb3_pg, algo, key):
     assert started["episode_rewards"] == source["episode_rewards"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "first"),
+    [
+        ("--hyperparams gamma:0.5", 16),
+        ("--env-kwargs pay:0", 48),
+        ("--eval-env-kwargs pay:0", 48),
+        ("--hyperparams env_kwargs:None", 48),
+        ("--hyperparams \"env_wrapper:{'tests.experiments.envs.Scale': {'factor': 2}}\"", 48),
+        ("--env space/Steps-v0", 48),
+    ],
+)
+def test_evaluations_go_on_only_on_the_same_env(sb3_pg, flags, first):
+    sb3_pg(f"train {PPO} --env Steps-v0 --env-kwargs pay:5 -n 32 --seed 0 --eval-freq 16")
+    sb3_pg(f"train -i logs/ppo/Steps-v0_1 -n 16 -f new {flags}")
+    (folder,) = Path("new/ppo").iterdir()
+    assert np.load(folder / "evaluations.npz")["timesteps"][0] == first
+    assert steps_in(folder / "best_model.zip") >= first
+
+
+def test_a_final_model_that_was_the_best_outlasts_a_worse_resume(sb3_pg, monkeypatch):
+    def predict(model, *_):
+        return np.array([int(model.num_timesteps == 32)]), None
+
+    monkeypatch.setattr(sb3_pg_extras.TRPO, "predict", predict)
+    sb3_pg(f"train {TRPO} --env Steps-v0 -n 32 --seed 0 --eval-freq 25 --save-freq 16")
+    sb3_pg("train -i logs/pg_trpo/Steps-v0_1 -n 32")
+    assert steps_in("logs/pg_trpo/Steps-v0_2/best_model.zip") == 32
+    # From an earlier checkpoint, that model is no part of the run.
+    sb3_pg("train -i logs/pg_trpo/Steps-v0_1/rl_model_16_steps.zip -n 8 --hyperparams n_steps:8 batch_size:8")
+    assert steps_in("logs/pg_trpo/Steps-v0_3/best_model.zip") == 24
+
+
+def test_a_subclass_resumes_to_the_weights_of_an_unbroken_run(sb3_pg):
+    sb3_pg(f"train {TRPO} --algo tests.experiments.envs:Mine --env Steps-v0 -n 64 --seed 0 --save-freq 32")
+    sb3_pg("train -i logs/mine/Steps-v0_1/rl_model_32_steps.zip --algo tests.experiments.envs:Mine")
+    assert torch.equal(*(weights(f"logs/mine/Steps-v0_{number}/Steps-v0.zip") for number in (1, 2)))
+
+
+def test_a_named_config_sets_the_total_only_if_it_has_one(sb3_pg):
+    sb3_pg(f"train {TRPO} --env Steps-v0 -n 32 --seed 0 --save-freq 16")
+    Path("c.yml").write_text("Steps-v0: {n_timesteps: 80}\nother: {gamma: 0.5}")
+    saved = ModelFile.find("logs/pg_trpo/Steps-v0_1", 16)
+    for given, total in [({}, 80), ({"entry": "other"}, 32), ({"n_timesteps": 5}, 21)]:
+        assert resolve_start(saved, conf_file="c.yml", **given)[0].hyperparams["n_timesteps"] == total
+
+
+@pytest.mark.parametrize(("source", "kept"), [(PPO, False), (TRPO, False), (f"{TRPO} policy:LinearPolicy", True)])
+def test_a_warm_start_takes_shipped_settings_only_for_their_policy(sb3_pg, monkeypatch, caplog, source, kept):
+    sb3_pg(f"train {source} --env Steps-v0 -n 16 --seed 0")
+    Path("shipped.yml").write_text("Steps-v0: {policy: LinearPolicy, n_timesteps: 7, delta_std: 0.7}")
+    monkeypatch.setattr("sb3_pg_extras.experiments.config.shipped_config", lambda _: Path("shipped.yml"))
+    config, _ = resolve_start(ModelFile.find(*Path("logs").glob("*/*")), "pgpe")
+    assert config.hyperparams == {"n_timesteps": 7} | ({"delta_std": 0.7} if kept else {})
+    assert ("left out: delta_std" in caplog.text) != kept
+
+
 def test_a_killed_run_goes_on_from_its_newest_checkpoint(sb3_pg):
     moments, steps = random.Random(0), 0
     line = f"train {TRPO} normalize:true --env CartPole-v1 -n 1e7 --seed 0 --save-freq 1 --keep-checkpoints 2"

@@ -1,5 +1,6 @@
 """``sb3-pg train``: what a run leaves behind, and what a refused one does not."""
 
+import io
 import shlex
 import subprocess
 import sys
@@ -110,6 +111,26 @@ def test_a_failed_save_of_another_algorithm_leaves_the_old_file():
     with pytest.raises(TypeError, match="pickle"):
         save_model(model, Path("model.zip"))
     assert files(".") == before
+
+
+def test_files_that_a_reader_holds_open_do_not_end_a_run(sb3_pg, monkeypatch):
+    def refuse(path, *_):
+        raise PermissionError(path)
+
+    unlink = Path.unlink
+    monkeypatch.setattr(callbacks, "write_atomically", refuse)
+    monkeypatch.setattr(
+        Path, "unlink", lambda path, **kw: refuse(path) if path.suffix == ".zip" else unlink(path, **kw)
+    )
+    err = sb3_pg(f"train {PPO} --env Steps-v0 -n 32 --seed 0 --eval-freq 16 --save-freq 16 --keep-checkpoints 1").err
+    assert "evaluations.npz" in err and "rl_model_16_steps.zip" in err
+
+
+def test_a_path_that_stdout_cannot_spell_is_escaped(sb3_pg, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+        sb3_pg(f"train {PPO} --env Steps-v0 -n 16 --seed 0 -f Łódź")
+    assert rb"Saved \u0141" in stdout.buffer.getvalue()
 
 
 def test_runs_never_share_a_folder():

@@ -113,6 +113,13 @@ def test_other_python_is_refused_by_name(text, cause):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "value"), [("None", None), ("null", None), ("none", "none"), ("C:/Files (x86)/a", "C:/Files (x86)/a")]
+)
+def test_flag_text_that_only_resembles_python_stays_text(text, value):
+    assert parse_pairs([f"key:{text}"], "--flag") == {"key": value}
+
+
 def test_flag_values_need_no_quotes():
     pairs = ["a:1e3", "b:lin_0.1", "c:'5'", "d:false", "e:dict(x=[1])", "f:C:/my maps/é.xml"]
     expected = {"a": 1000, "b": "lin_0.1", "c": "5", "d": False, "e": {"x": [1]}, "f": "C:/my maps/é.xml"}

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from sb3_pg_extras.experiments.comparison.jobs import Job
-from sb3_pg_extras.experiments.comparison.results import Run
-from sb3_pg_extras.experiments.comparison.workers import Failure, Outcomes, Worker
+from sb3_pg_extras.experiments.comparison.results import Failure, Run
+from sb3_pg_extras.experiments.comparison.workers import Outcomes, Worker
 from sb3_pg_extras.experiments.errors import describe, require
 
 if TYPE_CHECKING:

@@ -15,14 +15,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model
-from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
 from sb3_pg_extras.experiments.comparison.software import software
-from sb3_pg_extras.experiments.config import RunConfig
+from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed
 from sb3_pg_extras.experiments.evaluation import run_episodes
-from sb3_pg_extras.experiments.training import evaluation_seed
 from sb3_pg_extras.experiments.yaml_files import dump_yaml
-
-CURVE_POINTS = 50
 
 # A worker goes on with the code that it has imported, whatever happens to the files afterwards.
 _read_once = cache(Path.read_bytes)

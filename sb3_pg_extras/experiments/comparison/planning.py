@@ -1,5 +1,6 @@
 """From algorithms, envs and settings to the checked jobs of a comparison."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +11,10 @@ from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_e
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
 from sb3_pg_extras.experiments.config import RunConfig, resolve_config
-from sb3_pg_extras.experiments.errors import blame, suggestion
+from sb3_pg_extras.experiments.errors import EntryError, blame, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS
-from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, keywords
+from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, keywords, split_env
+from sb3_pg_extras.experiments.yaml_files import dump_yaml
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
@@ -90,7 +92,7 @@ def plan(
     :param eval_episodes: The episodes that score a final policy
     :param settings: Keywords of ``resolve_config`` that are the same for all
     """
-    ids = [env.rpartition(":")[2] for env in envs]
+    ids = [split_env(env)[0] for env in envs]
     if repeated := [env for env in ids if ids.count(env) > 1]:
         raise ValueError(f"{repeated[0]} is given twice; keep one")
     jobs = []
@@ -101,7 +103,7 @@ def plan(
                 _build(config)
                 job = Job(contender.label, config, eval_episodes, software(config))
             with blame(f"{contender.label} on {env}: its settings are recorded, so use only numbers, text and lists"):
-                logger.debug("%s has the key %s: %s", job, job.key, job.settings)
+                _check_recordable(config)
             jobs += [replace(job, config=replace(config, seed=seed)) for seed in seeds]
         if len({config.hyperparams["n_timesteps"] for config in configs}) > 1:
             logger.warning("The budgets on %s differ between the algorithms; -n gives them all the same one", env)
@@ -112,11 +114,17 @@ def _resolve(contender: Contender, env: str, everyone: Sequence[Contender], **se
     settings |= _CLASS_DEFAULTS if contender.defaults else {"conf_file": contender.conf_file}
     try:
         return resolve_config(contender.algo, env, hyperparams=contender.hyperparams, **settings)
-    except ValueError as error:
+    except EntryError as error:
         is_shared = sum(other.conf_file == contender.conf_file for other in everyone) > 1
-        if contender.conf_file and is_shared and str(error).startswith(f"{Path(contender.conf_file)}, entry"):
+        if contender.conf_file and is_shared:
             raise ValueError(f"{error} (--conf-file ALGO=FILE gives a file to one algorithm alone)") from error
         raise
+
+
+def _check_recordable(config: RunConfig) -> None:
+    """Raise unless the config can be written as yaml, for a job's key, and as JSON, for its results."""
+    dump_yaml(config.to_dict())
+    json.dumps(config.to_dict(), sort_keys=True)
 
 
 def _build(config: RunConfig) -> None:

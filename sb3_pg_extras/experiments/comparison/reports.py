@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
-from sb3_pg_extras.core.archive import write_atomically
 from sb3_pg_extras.experiments.comparison.intervals import MIN_SEEDS, interquartile_mean, interval
-from sb3_pg_extras.experiments.comparison.jobs import CURVE_POINTS
-from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
+from sb3_pg_extras.files import write_atomically
 
 _HEADER = ["Env", "Algorithm", "Seeds", "Steps", "IQM", "95% interval", "Mean", "Min", "Max", "Seconds"]
 #: Okabe and Ito's colours, which colour-blind readers can tell apart, without their pale yellow.
@@ -75,7 +74,7 @@ def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
     Draw the learning curves, a row for each env, against steps and against training time.
 
     :param runs: From ``compare`` or ``read_results``
-    :param path: Where to save the figure, in the format that its suffix names
+    :param path: Where to save the figure, in the format that its suffix names. Without a suffix it gains ``.png``.
     """
     groups, names = _groups(runs), list(dict.fromkeys(run.algorithm for run in runs))
     styles: dict[str, dict[str, Any]] = {
@@ -99,8 +98,9 @@ def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
         caption += f" Thin lines: single seeds, where there are fewer than {MIN_SEEDS}."
     figure.supxlabel(caption, fontsize="small", color="0.3")
     if path is not None:
-        figure.savefig(image := io.BytesIO(), format=Path(path).suffix[1:] or "png", dpi=150)
-        write_atomically(Path(path), image.getvalue())
+        path = Path(path if Path(path).suffix else f"{path}.png")
+        figure.savefig(image := io.BytesIO(), format=path.suffix[1:], dpi=150)
+        write_atomically(path, image.getvalue())
     return figure
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from sb3_pg_extras.core.archive import write_atomically
 from sb3_pg_extras.experiments.errors import blame
+from sb3_pg_extras.files import write_atomically
 
 RESULTS, CURVES = "results.csv", "curves.csv"
+#: The most points that a run's curve has.
+CURVE_POINTS = 50
 #: A spreadsheet takes text with such a start for a formula. The quote that guards against this needs a guard itself.
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -47,6 +49,19 @@ class Run:
     config: str
     versions: str
     curve: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """
+    Why a job gave no result.
+
+    :param cause: One line
+    :param traceback: Where it was raised, if it was an exception
+    """
+
+    cause: str
+    traceback: str = ""
 
 
 _COLUMNS = [field.name for field in fields(Run) if field.name != "curve"]

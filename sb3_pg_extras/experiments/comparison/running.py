@@ -13,9 +13,9 @@ from tqdm import tqdm
 from sb3_pg_extras.experiments.comparison.cluster import connect, run_on_cluster
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.planning import Contender, plan, share_settings
-from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.comparison.store import Store
-from sb3_pg_extras.experiments.comparison.workers import Failure, Outcomes, run_locally
+from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
 from sb3_pg_extras.experiments.errors import blame, require
 from sb3_pg_extras.experiments.hyperparams import positive_integer
 
@@ -70,7 +70,7 @@ def compare(
     :param env_kwargs: Keywords for the envs, added to the entries'
     :param gym_packages: Modules to import so that the envs are registered
     :param device: The torch device
-    :param n_workers: The runs at one time on this machine; None is one for each core
+    :param n_workers: The runs at one time on this machine; None is one for each core that this process may use
     :param scheduler: The address of a Dask scheduler, whose workers then make the runs
     :param progress: Report each run on stderr as it ends
     :raises ValueError: for bad input, before any run starts. A run that fails raises nothing: see ``failures``.
@@ -81,7 +81,14 @@ def compare(
     contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
     jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, **settings)
-    return _complete(jobs, Store(Path(folder)), int(n_workers or os.cpu_count() or 1), scheduler, progress)
+    return _complete(jobs, Store(Path(folder)), _local_workers(n_workers), scheduler, progress)
+
+
+def _local_workers(n_workers: int | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    n_workers = int(n_workers or cores or 1)
+    # Windows cannot wait for more pipes at one time.
+    return min(n_workers, 61) if sys.platform == "win32" else n_workers
 
 
 def _count(name: str, value: Any) -> int:

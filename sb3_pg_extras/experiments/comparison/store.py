@@ -10,12 +10,11 @@ from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from sb3_pg_extras.core.archive import write_atomically
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.reports import plot, table
-from sb3_pg_extras.experiments.comparison.results import CURVES, RESULTS, Run, read_results, write_results
-from sb3_pg_extras.experiments.comparison.workers import Failure
+from sb3_pg_extras.experiments.comparison.results import CURVES, RESULTS, Failure, Run, read_results, write_results
 from sb3_pg_extras.experiments.errors import blame
+from sb3_pg_extras.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ import traceback
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -16,22 +15,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from sb3_pg_extras.experiments.comparison.jobs import Job, execute
-from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.errors import describe
-
-
-@dataclass(frozen=True)
-class Failure:
-    """
-    Why a job gave no result.
-
-    :param cause: One line
-    :param traceback: Where it was raised, if it was an exception
-    """
-
-    cause: str
-    traceback: str = ""
-
 
 Outcomes = Generator[tuple[Job, Run | Failure], None, None]
 
