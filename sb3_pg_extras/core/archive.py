@@ -38,6 +38,9 @@ class Archive(io.BytesIO):
         except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, RuntimeError) as error:
             cause = f"{self.name} is damaged or is not a saved model ({error})"
             raise ValueError(f"{cause}: copy it again, or use another checkpoint") from error
+        # SB3's classes carry along the statistics that the command gave them, even once they have trained on.
+        if self.data.get("vec_normalize_steps") not in (None, self.data.get("num_timesteps")):
+            self.data["vec_normalize"] = None
 
     def algorithm(self) -> str:
         """The name of the class that saved it, once it is known to be in a format that this release reads."""

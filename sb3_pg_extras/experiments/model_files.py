@@ -27,6 +27,7 @@ def save_model(model: BaseAlgorithm, path: Path) -> None:
         return
     saved, normalizer = copy.copy(model), model.get_vec_normalize_env()
     vars(saved)["vec_normalize"] = None if normalizer is None else read_statistics(normalizer)
+    vars(saved)["vec_normalize_steps"] = model.num_timesteps
     saved.save(buffer := io.BytesIO())
     write_atomically(path, buffer.getvalue())
 

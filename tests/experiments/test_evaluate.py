@@ -101,7 +101,7 @@ def test_another_algorithms_zip_never_loses_its_statistics_silently(sb3_pg):
     assert evaluate("alone.zip", algo="ppo", env="Steps-v0")["episode_rewards"] == evaluate(RUN)["episode_rewards"]
     normalizer = sb3_pg_extras.TRPO.warm_start("alone.zip", "Steps-v0").get_vec_normalize_env()
     assert normalizer.obs_rms.mean[0] == pytest.approx(101.5, abs=0.2)
-    stable_baselines3.PPO.load("alone.zip").save("plain.zip", exclude=["vec_normalize"])
+    stable_baselines3.PPO.load("alone.zip", normalizer).learn(32).save("plain.zip")  # Its entry is now out of date.
     assert "trained under VecNormalize" in sb3_pg("evaluate plain.zip --algo ppo --env Steps-v0", code=1).err
 
 
