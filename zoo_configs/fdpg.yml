@@ -25,7 +25,7 @@ Pendulum-v1:
 # Tuned.
 Swimmer-v5:
   policy: LinearPolicy
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1e6
   n_envs: 2
   n_delta: 2
   learning_rate: lin_0.1

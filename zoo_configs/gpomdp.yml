@@ -28,7 +28,7 @@ Pendulum-v1:
 # Tuned.
 HalfCheetah-v5:
   policy: MlpPolicy
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1.5e6
   n_envs: 5
   n_episodes: 5
   learning_rate: lin_0.01

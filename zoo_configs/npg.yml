@@ -34,5 +34,6 @@ Hopper-v5:
   n_timesteps: !!float 1e6
   n_envs: 4
   n_steps: 512
-  target_kl: lin_0.03
+  target_kl: lin_0.02
   gamma: 0.995
+  gae_lambda: 0.97

@@ -44,8 +44,9 @@ Hopper-v5:
   n_timesteps: !!float 1e6
   n_envs: 4
   n_steps: 512
-  target_kl: lin_0.03
+  target_kl: lin_0.02
   gamma: 0.995
+  gae_lambda: 0.97
 
 # Tuned.
 Walker2d-v5:
@@ -65,12 +66,13 @@ Ant-v5:
   target_kl: lin_0.06
   policy_kwargs: "dict(log_std_init=-1.2)"
 
-# Tuned. A stroke pays only much later, so the discount is nearly 1.
+# Tuned. A stroke pays only much later, so the discount is nearly 1. Under VecNormalize fewer seeds stall in a poor gait.
 Swimmer-v5:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
-  target_kl: lin_0.02
+  n_envs: 2
+  n_steps: 1024
+  normalize: true
   gamma: 0.9999
   gae_lambda: 0.99
+  policy_kwargs: "dict(log_std_init=0)"

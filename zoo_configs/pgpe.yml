@@ -26,7 +26,7 @@ Pendulum-v1:
 # Tuned.
 Swimmer-v5:
   policy: LinearPolicy
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1e6
   n_envs: 4
   n_delta: 4
   learning_rate: lin_1
