@@ -29,8 +29,8 @@ from sb3_pg_extras.registry import ALGORITHMS
 
 ROOT = Path(__file__).parent.parent
 CLASSIC = {"CartPole-v1": 475, "Pendulum-v1": -250, "InvertedPendulum-v5": 950, "Acrobot-v1": -100}
-MUJOCO = {
-    "pg_trpo": {"HalfCheetah": 5900, "Swimmer": 355, "Hopper": 3400, "Walker2d": 4600, "Ant": 3900},
+TRPO = {"HalfCheetah": 5900, "Hopper": 3400, "Swimmer": 355, "Walker2d": 4600, "Ant": 3900}
+OTHERS = {
     "npg": {"HalfCheetah": 4500, "Hopper": 2500},
     **{key: {"HalfCheetah": 1200} for key in ("gpomdp", "enac", "nac")},
     **{key: {"Swimmer": 350} for key in ("fdpg", "pgpe")},
@@ -89,18 +89,27 @@ class Experiment(NamedTuple):
         return [replace(run, algorithm=self.label) for run in runs] if len(runs) == self.n_seeds else []
 
 
+#: By the name of the section's picture, and its title.
 GROUPS = {
-    "Classic control": [
+    ("trpo", "TRPO on MuJoCo, beside sb3-contrib's"): sorted(
+        [
+            *(Experiment("pg_trpo", f"{task}-v5", target) for task, target in TRPO.items()),
+            Experiment("pg_trpo", "HalfCheetah-v5", 5000, defaults=True),
+            *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
+        ],
+        key=lambda experiment: list(TRPO).index(experiment.env.removesuffix("-v5")),
+    ),
+    ("others", "The other methods on MuJoCo"): [
+        Experiment(key, f"{task}-v5", target) for key, tasks in OTHERS.items() for task, target in tasks.items()
+    ],
+    ("classic", "Classic control"): [
         Experiment(key, env, target, defaults=env == "CartPole-v1")
         for env, target in CLASSIC.items()
         for key in ALGORITHMS
     ],
-    "MuJoCo": [
-        Experiment("pg_trpo", "HalfCheetah-v5", 5000, defaults=True),
-        *(Experiment(key, f"{task}-v5", target) for key, tasks in MUJOCO.items() for task, target in tasks.items()),
-        *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
+    ("more", "TRPO on two more tasks"): [
+        Experiment("pg_trpo", env) for env in ("LunarLander-v3", "MountainCarContinuous-v0")
     ],
-    "Other tasks": [Experiment("pg_trpo", env) for env in ("LunarLander-v3", "MountainCarContinuous-v0")],
 }
 EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 
@@ -108,7 +117,10 @@ INTRODUCTION = """# Returns
 
 Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
 actions over 20 episodes. Nothing was tuned on those seeds. A row uses the shipped config unless it says "defaults".
-Seconds are for one run on one thread, with another run on the second core of an AMD EPYC machine.
+sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
+Seconds are for one run on one thread, with
+other work on the second core of an AMD EPYC machine; [benchmarks.md](benchmarks.md) has the timings of an idle one.
+The curves show training episodes, which include exploration.
 
 `python benchmarks/returns.py page` writes this page from the CSV files in `benchmarks/results/`, which also hold each
 run's config and versions. To repeat a row, delete its folder there and use `python benchmarks/returns.py run`, which
@@ -140,15 +152,15 @@ def row(experiment: Experiment, runs: list[Run]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def section(title: str, experiments: list[Experiment]) -> Iterator[str]:
+def section(name: str, title: str, experiments: list[Experiment]) -> Iterator[str]:
     measured = {experiment: runs for experiment in experiments if (runs := experiment.runs())}
     yield f"\n## {title}\n"
     if measured:
         yield "| Task | Method | Steps | Mean return | Target | Each seed | Seconds |\n|---|---|--:|--:|--:|---|--:|"
         yield from (row(experiment, runs) for experiment, runs in measured.items())
-        picture = f"images/returns_{title.split()[0].lower()}.png"
+        picture = f"images/returns_{name}.png"
         # One colour a method: the table says which rows use the defaults.
-        same_name = title != "MuJoCo"
+        same_name = name != "trpo"
         curves = [
             replace(r, algorithm=r.algorithm.split(",")[0]) if same_name else r for rs in measured.values() for r in rs
         ]
@@ -159,14 +171,16 @@ def section(title: str, experiments: list[Experiment]) -> Iterator[str]:
 
 
 def page() -> None:
-    lines = [INTRODUCTION, f"```bash\nsb3-pg {shlex.join(GROUPS['MuJoCo'][0].command())}\n```"]
+    lines = [INTRODUCTION, f"```bash\nsb3-pg {shlex.join(EXPERIMENTS[0].command())}\n```"]
     versions: dict[str, set[str]] = {}
-    for title, experiments in GROUPS.items():
-        lines += section(title, experiments)
+    for (name, title), experiments in GROUPS.items():
+        lines += section(name, title, experiments)
         for made in (made for experiment in experiments for made in experiment.runs()):
             for package, version in json.loads(made.versions).items():
                 versions.setdefault(package, set()).add(version)
     versions.pop("source", None)
+    cheetahs = [made for each in EXPERIMENTS if each.env == "HalfCheetah-v5" for made in each.runs()]
+    plot([made for made in cheetahs if "TRPO" in made.algorithm], ROOT / "docs" / "images" / "returns_readme.png")
     lines += ["\n## Versions\n", ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in versions.items())]
     (ROOT / "docs" / "results.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
