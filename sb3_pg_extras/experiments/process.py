@@ -38,8 +38,9 @@ def _command_process(verbose: bool) -> Iterator[None]:
             undo.callback(sys.stdout.reconfigure, errors=sys.stdout.errors)
             sys.stdout.reconfigure(errors="backslashreplace")
         # Users' envs and wrappers in the working folder can be imported, as they can under "python -m".
-        sys.path.append(os.getcwd())
-        undo.callback(sys.path.remove, sys.path[-1])
+        if (folder := os.getcwd()) not in sys.path:
+            sys.path.append(folder)
+            undo.callback(sys.path.remove, folder)
         yield
 
 

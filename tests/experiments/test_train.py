@@ -182,3 +182,10 @@ def test_help_does_not_import_torch():
     assert "--conf-file" in result.stdout
     assert "argparse" in result.stderr
     assert "torch" not in result.stderr
+
+
+def test_a_command_leaves_the_import_path_as_it_was(sb3_pg, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    before = list(sys.path)
+    sb3_pg("evaluate nothing.zip", code=1)
+    assert sys.path == before
