@@ -8,10 +8,12 @@ InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
 
-# Not tuned: the class's defaults.
+# Not tuned: REINFORCE's entry.
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
+  n_envs: 5
+  learning_rate: lin_0.01
 
 # Tuned. A quadratic policy can swing up, and has few weights to estimate.
 Pendulum-v1:
@@ -24,6 +26,7 @@ Pendulum-v1:
   gamma: 0.95
   discount_scores: false
   baseline: mean
+  ent_coef: 0.3
 
 # Tuned.
 HalfCheetah-v5:

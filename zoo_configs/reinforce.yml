@@ -8,18 +8,19 @@ InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
 
-# Not tuned: the class's defaults.
+# Tuned.
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
+  n_envs: 5
+  learning_rate: lin_0.01
 
 # Tuned. A quadratic policy can swing up, and has few weights to estimate.
 Pendulum-v1:
   policy: LinearPolicy
   n_timesteps: !!float 2e6
-  policy_kwargs: "dict(basis='polynomial')"
-  n_envs: 50
-  n_episodes: 50
-  learning_rate: lin_0.15
-  gamma: 0.99
-  ent_coef: 0.5
+  policy_kwargs: "dict(basis='polynomial', log_std_init=0.5)"
+  n_envs: 100
+  n_episodes: 100
+  learning_rate: lin_0.17
+  ent_coef: 0.55

@@ -13,9 +13,14 @@ Acrobot-v1:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
 
-# Tuned.
+# Tuned. A quadratic policy can swing up, and has few weights to estimate.
 Pendulum-v1:
-  policy: MlpPolicy
+  policy: LinearPolicy
   n_timesteps: !!float 2e5
+  policy_kwargs: "dict(basis='polynomial')"
+  n_envs: 8
+  n_steps: 64
+  learning_rate: lin_0.1
   gamma: 0.95
   gae_lambda: 0.9
+  ent_coef: 0.01
