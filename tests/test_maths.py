@@ -41,6 +41,15 @@ def test_the_sum_of_others_survives_a_dominant_row(n):
     assert ratio.sum_of_others(terms)[:, 0].tolist() == [1e30, n - 1] + [1e30] * (n - 2)
 
 
+def test_many_episodes_and_weights_give_the_same_baseline_in_blocks():
+    rng = np.random.default_rng(0)
+    scores, returns = rng.standard_normal((150, 1000)), rng.standard_normal(150)
+    others = 1 - np.eye(150)
+    baselines = (others @ (scores**2 * returns[:, None])) / (others @ scores**2)
+    expected = (scores * (returns[:, None] - baselines)).mean(axis=0)
+    np.testing.assert_allclose(ratio.optimal_baseline_gradient(scores, returns, 1.0), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize(("share", "expected"), [(0, 13 / 6), (1, 33 / 13)])
 def test_the_baselines_by_hand(share, expected):
     assert ratio.optimal_baseline_gradient(np.array([[1.0], [-2], [3]]), np.array([1.0, 2, 4]), share) == pytest.approx(

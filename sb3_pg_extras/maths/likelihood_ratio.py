@@ -7,18 +7,21 @@ import numpy as np
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import centred, discounted_sums, pad_episodes
 
-# Up to this many rows, one matrix product is quicker than two running sums.
-_FEW_ROWS = 128
+# Up to this many rows, one matrix product is quickest. More are summed in blocks, which keeps the cost linear.
+_FEW_ROWS, _BLOCK = 128, 16
+# Temporaries of up to this many numbers stay in the processor's cache.
+_CACHED = 2**16
 
 
 def sum_of_others(terms: Array) -> Array:
     """Row i is the sum of every row but i. "Total less own row" would lose all precision when one row dominates."""
     if len(terms) <= _FEW_ROWS:
         return (1 - np.eye(len(terms), dtype=terms.dtype)) @ terms
-    others = np.zeros_like(terms)
-    others[1:] += np.cumsum(terms[:-1], axis=0)
-    others[:-1] += np.cumsum(terms[:0:-1], axis=0)[::-1]
-    return others
+    blocks = np.zeros((-(-len(terms) // _BLOCK), _BLOCK, terms.shape[1]), terms.dtype)
+    blocks.reshape(-1, terms.shape[1])[: len(terms)] = terms
+    others = (1 - np.eye(_BLOCK, dtype=terms.dtype)) @ blocks
+    others += sum_of_others(blocks.sum(axis=1))[:, None]
+    return others.reshape(-1, terms.shape[1])[: len(terms)]
 
 
 def less_mean_of_others(values: Array) -> Array:
@@ -41,6 +44,9 @@ def optimal_baseline_gradient(scores: Array, returns: Array, share: float) -> Ar
     :param returns: R, shape (N,)
     :param share: the weight on that baseline; the rest, and all of it where Σ z² = 0, goes to the mean of the others
     """
+    if scores.shape[1] > (width := max(_CACHED // len(scores), 64)):
+        parts = np.hsplit(scores, range(width, scores.shape[1], width))
+        return np.concatenate([optimal_baseline_gradient(part, returns, share) for part in parts])
     size = np.ptp(returns)
     if size == 0:
         return np.zeros(scores.shape[1])
