@@ -17,8 +17,8 @@ def make_actor(policy: Policy) -> Actor:
 
 
 def blas_threads(policy: Policy) -> AbstractContextManager:
-    """Hold NumPy to one thread for a small policy: spare threads gain nothing, and spin while the env steps."""
-    if sum(parameter.numel() for parameter in policy.parameters()) > 100_000:
+    """Hold NumPy to one thread unless it runs a large network: spare threads spin while the env or torch works."""
+    if sum(parameter.numel() for parameter in policy.parameters()) > 100_000 and is_dense(policy):
         return nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")
 
