@@ -8,12 +8,11 @@ Run it with nothing else on the machine. Sides take turns, and each figure is th
 import argparse
 import contextlib
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -134,7 +133,8 @@ def share_of_ceiling(name: str, one_thread: bool) -> str:
         case = Case(name, env, {}, 8000)
         we, alone = take_turns([learner(case.model(getattr(ours, name)), case.n_steps), stepper(case.make_env())], 3)
         cells.append(f"{we:,.0f} ({we / alone:.0%})")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    # Linux's own figure: getrusage's peak is inherited from the parent process.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
     return f"| {' | '.join(cells)} | {peak:,.0f} |"
 
 
