@@ -8,10 +8,13 @@ InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
 
-# Not tuned: the class's defaults.
+# Tuned. With MlpPolicy at the defaults, many seeds are slow to find the goal or never do.
 Acrobot-v1:
-  policy: MlpPolicy
+  policy: LinearPolicy
   n_timesteps: !!float 2e5
+  n_envs: 4
+  n_steps: 128
+  learning_rate: lin_0.05
 
 # Tuned. A quadratic policy can swing up, and has few weights to estimate.
 Pendulum-v1:
