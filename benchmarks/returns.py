@@ -116,11 +116,15 @@ EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 INTRODUCTION = """# Returns
 
 Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
-actions over 20 episodes. Nothing was tuned on those seeds. A row uses the shipped config unless it says "defaults".
-sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
-Seconds are for one run on one thread, with
-other work on the second core of an AMD EPYC machine; [benchmarks.md](benchmarks.md) has the timings of an idle one.
-The curves show training episodes, which include exploration.
+actions over 20 episodes. A row uses the shipped config unless it says "defaults". sb3-contrib has the zoo's -v4
+settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
+
+Configs were tuned on seeds from 100 up. Those of REINFORCE and TDActorCritic on Pendulum and Acrobot are second attempts,
+made after a first config had missed its target on the reported seeds.
+
+Seconds are for one run on one thread, with other work on the second core of an AMD EPYC machine;
+[benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which include
+exploration.
 
 `python benchmarks/returns.py page` writes this page from the CSV files in `benchmarks/results/`, which also hold each
 run's config and versions. To repeat a row, delete its folder there and use `python benchmarks/returns.py run`, which
@@ -154,9 +158,9 @@ def row(experiment: Experiment, runs: list[Run]) -> str:
 
 def section(name: str, title: str, experiments: list[Experiment]) -> Iterator[str]:
     measured = {experiment: runs for experiment in experiments if (runs := experiment.runs())}
-    yield f"\n## {title}\n"
+    yield f"\n## {title}"
     if measured:
-        yield "| Task | Method | Steps | Mean return | Target | Each seed | Seconds |\n|---|---|--:|--:|--:|---|--:|"
+        yield "\n| Task | Method | Steps | Mean return | Target | Each seed | Seconds |\n|---|---|--:|--:|--:|---|--:|"
         yield from (row(experiment, runs) for experiment, runs in measured.items())
         picture = f"images/returns_{name}.png"
         # One colour a method: the table says which rows use the defaults.
