@@ -25,11 +25,14 @@ from sb3_pg_extras.policies import LinearPolicy as LinearPolicy
 def load(path: Source, env: GymEnv | None = None, **kwargs: Any) -> PolicyGradient:
     """Load a saved model, whichever class saved it. The arguments are those of the classes' own ``load``."""
     archive = Archive(path)
-    saved, classes = (archive.algorithm(), archive.data["user_class"]), [PolicyGradient]
+    name, classes = archive.algorithm(), [PolicyGradient]
     for known in classes:
         classes.extend(known.__subclasses__())
-    # Newest first, since a notebook may have defined the class again.
-    for candidate in reversed(classes):
-        if (candidate.__name__, candidate is not candidate.package_class()) == saved:
-            return candidate.load(archive, env, **kwargs)
-    raise ValueError(f"{archive.name} was saved by the class {archive.algorithm()}: import that class first")
+    # Of two with one full name the later stays, since a notebook may have defined the class again.
+    candidates = {candidate.user_class_name(): candidate for candidate in classes if candidate.__name__ == name}
+    saved, users = archive.data["user_class"], candidates.keys() - {None}
+    if saved is not None and len(users) == 1:
+        (saved,) = users  # The class may have moved, as from a script into a module.
+    if saved not in candidates:
+        raise ValueError(f"{archive.name} was saved by {saved or name}: import that class first, or call its own load")
+    return candidates[saved].load(archive, env, **kwargs)

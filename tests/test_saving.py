@@ -286,6 +286,16 @@ def test_load_finds_the_newest_user_class_even_under_one_of_our_names(tmp_path):
         assert type(load(tmp_path / "model")) is cls is not old
 
 
+def test_load_tells_apart_user_classes_of_one_name_or_says_that_it_cannot(path):
+    twins = [type("Twin", (base,), {"__module__": module}) for base, module in [(ENAC, "one"), (TRPO, "other")]]
+    for cls in twins:
+        cls("MlpPolicy", Drift()).save(path)
+        assert type(load(path)) is cls
+    rewrite(path, user_class="moved.Twin")
+    with pytest.raises(ValueError, match="own load"):
+        load(path)
+
+
 class Activation(nn.ReLU):
     pass
 

@@ -41,6 +41,11 @@ class SavedModel(Model):
     # True while the env's ``VecNormalize`` holds another model's statistics, and ``vec_normalize`` holds this one's.
     _displaced = False
 
+    @classmethod
+    def user_class_name(cls) -> str | None:
+        """The full name of a user's subclass. This package's classes have none, so that their modules can move."""
+        return None if cls is cls.package_class() else f"{cls.__module__}.{cls.__qualname__}"
+
     def _excluded_save_params(self) -> list[str]:
         own = "lr_schedule", "_chooses_device", "_probe_stream", "_last_complete", "_displaced"
         return [*super()._excluded_save_params(), *own]
@@ -51,7 +56,7 @@ class SavedModel(Model):
         entries = vars(saved)
         entries.update(self._last_complete or {})
         entries.update(algorithm=type(self).__name__, format_version=FORMAT_VERSION, python=PYTHON)
-        entries.update(user_class=type(self) is not self.package_class())
+        entries.update(user_class=self.user_class_name())
         entries.update(env_id=self.env_id, vec_normalize=self._statistics())
         if self.policy_class in POLICIES.values():
             entries["policy_class"] = self.policy_class.__name__
