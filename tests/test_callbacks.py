@@ -62,7 +62,8 @@ def test_stock_callbacks_tensorboard_and_the_progress_bar(cls, tmp_path):
     assert evaluation.n_calls * 2 == model.num_timesteps >= 400
     assert type(load(tmp_path / "best_model")) is type(load(tmp_path / "rl_model_300_steps")) is cls
     tags = EventAccumulator(str(tmp_path / f"{cls.__name__}_1")).Reload().Tags()["scalars"]
-    assert {"rollout/ep_rew_mean", "time/fps", "eval/mean_reward", "train/std", "train/skipped_update"} <= set(tags)
+    assert {"rollout/ep_rew_mean", "time/fps", "eval/mean_reward", "train/skipped_update"} <= set(tags)
+    assert ("train/std" in tags) != model.deterministic
 
 
 @each(ALL)

@@ -84,7 +84,8 @@ def test_the_iterative_solvers_solve(rng, n, scale):
     root, target = rng.normal(size=(n, n)), scale * rng.normal(size=n)
     for solve, matrix in [(conjugate_gradients, root @ root.T), (solve_matrix_free, root - root.T)]:
         expected = np.linalg.solve(matrix + np.eye(n), target)
-        np.testing.assert_allclose(solve(matrix.dot, target, 1.0, 20), expected, atol=1e-4 * scale)
+        # Conjugate gradients stop at a residual of a thousandth, and no singular value here is below 1.
+        assert np.linalg.norm(solve(matrix.dot, target, 1.0, 20) - expected) <= 1e-3 * np.linalg.norm(target)
 
 
 @given(streams, st.integers(2, 8), st.integers(1, 8), st.floats(0.01, 2))
