@@ -119,8 +119,8 @@ Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final 
 actions over 20 episodes. A row uses the shipped config unless it says "defaults". sb3-contrib has the zoo's -v4
 settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
 
-Configs were tuned on seeds from 100 up. Those of REINFORCE and TDActorCritic on Pendulum and Acrobot are second attempts,
-made after a first config had missed its target on the reported seeds.
+Configs were tuned on seeds from 100 up. Those of REINFORCE and TDActorCritic on Pendulum and Acrobot are second
+attempts, made after a first config had missed its target on the reported seeds.
 
 Seconds are for one run on one thread, with other work on the second core of an AMD EPYC machine;
 [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which include
