@@ -122,6 +122,8 @@ settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's
 Configs were tuned on seeds from 100 up. Those of REINFORCE and TDActorCritic on Pendulum and Acrobot are second
 attempts, made after a first config had missed its target on the reported seeds.
 
+NPG and TRPO differ only when a step fails to raise the surrogate. If none does, one seed gives both the same return.
+
 Seconds are for one run on one thread, with other work on the second core of an AMD EPYC machine;
 [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which include
 exploration.
