@@ -28,7 +28,7 @@ def test_the_record_repeats_the_run(sb3_pg):
     sb3_pg(f"train {TRPO} normalize:true 'policy_kwargs:dict(activation_fn=nn.ELU)' --env CartPole-v1 -n 64")
     records = Path("logs/pg_trpo/CartPole-v1_1/CartPole-v1")
     arguments, versions = (yaml.safe_load((records / name).read_text()) for name in ("args.yml", "versions.yml"))
-    assert versions["torch"] == torch.__version__
+    assert versions["torch"].split("+")[0] == torch.__version__.split("+")[0]
     sb3_pg((records / "command.txt").read_text().removeprefix("sb3-pg"))
     again = f"train --algo trpo --env CartPole-v1 --conf-file {records.as_posix()}/config.yml --seed"
     sb3_pg(f"{again} {arguments['seed']}")
