@@ -9,6 +9,7 @@ from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.actors.dense import DenseActor, is_dense
 from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.structure import count_weights
 
 
 def make_actor(policy: Policy) -> Actor:
@@ -18,7 +19,7 @@ def make_actor(policy: Policy) -> Actor:
 
 def blas_threads(policy: Policy) -> AbstractContextManager:
     """Hold NumPy to one thread unless it runs a large network: spare threads spin while the env or torch works."""
-    if sum(parameter.numel() for parameter in policy.parameters()) > 100_000 and is_dense(policy):
+    if count_weights(policy) > 100_000 and is_dense(policy):
         return nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")
 

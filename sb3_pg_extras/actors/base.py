@@ -32,6 +32,8 @@ class Scores(ABC):
 
     #: p, the length of θ.
     n_weights: int
+    #: Whether :meth:`rows` costs less than a backward pass for each step.
+    has_cheap_rows = False
 
     @abstractmethod
     def log_probs(self) -> Array:

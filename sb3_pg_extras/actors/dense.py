@@ -143,6 +143,8 @@ class DenseActor(Actor):
 class DenseScores(Scores):
     """One forward pass is cached; each product is then a forward-mode pass, a backward pass, or both."""
 
+    has_cheap_rows = True
+
     def __init__(self, actor: DenseActor, inputs: Array, actions: Array, offsets: Array | None) -> None:
         self.n_weights = actor.n_weights
         self._actor, self._net, self._actions, self._offsets = actor, actor.net, actions, offsets

@@ -4,18 +4,13 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
-from sb3_pg_extras.actors.dense import DenseActor
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.maths.likelihood_ratio import (
-    gpomdp_optimal_gradient,
-    optimal_share,
-    returns_to_go,
-)
+from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go
 from sb3_pg_extras.maths.returns import pad_episodes
 
 
@@ -62,7 +57,7 @@ class GPOMDP(EpisodicAlgorithm):
 
     def estimate(self, batch: Batch) -> Array:
         weights = batch.discounts if self.discount_scores else np.ones(len(batch))
-        if self.baseline == "optimal" and isinstance(batch.actor, DenseActor):
+        if self.baseline == "optimal" and batch.scores.has_cheap_rows:
             # Without the factor γ^t, the discount moves from the rewards into the running sums.
             traces = batch.scores.running_sums(batch.bounds, decay=1.0 if self.discount_scores else self.gamma)
             rewards = pad_episodes(weights * batch.rewards, batch.bounds)

@@ -11,7 +11,7 @@ from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.schedules import Scheduled
-from sb3_pg_extras.core.steps import Step, fixed_step, kl_scaled, line_search
+from sb3_pg_extras.core.steps import Step, fixed_step, kl_step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.solvers import conjugate_gradients
 
@@ -68,10 +68,8 @@ class NPG(ActorCriticAlgorithm):
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.cg_max_steps, self.cg_damping, self.sub_sampling_factor = cg_max_steps, cg_damping, sub_sampling_factor
-        self.line_search_shrinking_factor, self.line_search_max_iter = (
-            line_search_shrinking_factor,
-            line_search_max_iter,
-        )
+        self.line_search_shrinking_factor = line_search_shrinking_factor
+        self.line_search_max_iter = line_search_max_iter
         self.target_kl, self.step_size = target_kl, step_size
         critic = batch_size, gamma, n_critic_updates, gae_lambda
         super().__init__(
@@ -96,11 +94,8 @@ class NPG(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
-        target_kl = self.scheduled("target_kl")
-        change = kl_scaled(batch, direction, target_kl, damping=0.0)
-        return line_search(
-            batch, change, target_kl, self.line_search_shrinking_factor, self.line_search_max_iter, improves
-        )
+        factor, trials = self.line_search_shrinking_factor, self.line_search_max_iter
+        return kl_step(batch, direction, self.scheduled("target_kl"), 0.0, factor, trials, improves)
 
 
 def _shares(weights: Array) -> Array:

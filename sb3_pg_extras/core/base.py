@@ -70,7 +70,6 @@ class PolicyGradient(SavedModel):
     #: Whether the optimiser gets the direction at unit length.
     normalize_gradient = True
 
-    _episode_ages: Array | int = 0
     _stored: Stored | None = None
     _collecting = False
     _last_statistics = None

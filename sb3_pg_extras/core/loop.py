@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
+from sb3_pg_extras.core.model import Model
 from sb3_pg_extras.core.rollout import Rollout, Segment, Wave, pack
 from sb3_pg_extras.core.step_locals import StepLocals
 from sb3_pg_extras.core.vec_normalize import frozen_statistics
@@ -26,7 +27,7 @@ class StepLoop:
     :param report: whether the kept episodes enter the model's episode statistics
     """
 
-    def __init__(self, model: Any, env: VecEnv, callback: BaseCallback | None, report: bool) -> None:
+    def __init__(self, model: Model, env: VecEnv, callback: BaseCallback | None, report: bool) -> None:
         self.model, self.env, self.callback, self.report = model, env, callback, report
         self.masked = not isinstance(env.action_space, spaces.Box) and _has_masks(env)
         self.to_env = env_action_map(env.action_space, model.policy.squash_output)
@@ -42,10 +43,10 @@ class StepLoop:
     def run(self, wave: Wave) -> Rollout | None:
         """Collect a wave; None if the callback stops training."""
         model, env, n_envs = self.model, self.env, self.env.num_envs
-        if model._last_obs is None or wave.seed is not None:
+        mid_episode = wave.quota is not None and not np.all(model._last_episode_starts)
+        if model._last_obs is None or wave.seed is not None or mid_episode:
             restart(model, wave.seed)
-        elif wave.quota is not None and not model._last_episode_starts.all():
-            restart(model)
+        assert model._last_episode_starts is not None
         copy = np.ndarray.copy if isinstance(model._last_obs, np.ndarray) else lambda obs: map_leaves(np.array, obs)
         obs, ongoing = copy(model._last_obs), np.zeros(n_envs, dtype=bool)
         self._check(obs, np.zeros(n_envs))
@@ -208,13 +209,14 @@ class _Episodes:
         return self.segments
 
 
-def restart(model: Any, seed: int | None = None) -> None:
+def restart(model: Model, seed: int | None = None) -> None:
     """Start a new episode in every env. The statistics skip it, so that a resumed run matches an unbroken one."""
     env = model.env
+    assert env is not None
     if seed is not None:
         env.seed(seed)
     with frozen_statistics(env):
-        model._last_obs = env.reset()
+        model._last_obs = cast(Observations, env.reset())
     model._last_episode_starts = np.ones(env.num_envs, dtype=bool)
 
 

@@ -26,7 +26,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy, extended
 from sb3_pg_extras.policies.spaces import Observations, check_supported
-from sb3_pg_extras.policies.structure import refuse_inconsistent, shrink_first_layers
+from sb3_pg_extras.policies.structure import count_weights, refuse_inconsistent, shrink_first_layers
 
 PolicyName = str | type[ActorCriticPolicy]
 
@@ -48,6 +48,8 @@ class Model(OnPolicyAlgorithm):
 
     # SB3's constructor sets these whether or not a method has them.
     n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
+    # The steps that each env's episode has taken so far.
+    _episode_ages: Array | int = 0
 
     def __init__(
         self,
@@ -178,8 +180,7 @@ class Model(OnPolicyAlgorithm):
             nn.init.zeros_(layer.bias)
         if self._fresh_weights is None:
             self._fresh_weights = self._checksum()
-        small = sum(parameter.numel() for parameter in self.policy.parameters()) < _SMALL_POLICY
-        if self._chooses_device and small and is_dense(self.policy):
+        if self._chooses_device and count_weights(self.policy) < _SMALL_POLICY and is_dense(self.policy):
             self.device = th.device("cpu")
         self.policy.to(self.device)
 

@@ -2,7 +2,7 @@
 
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.batch import Batch
-from sb3_pg_extras.core.steps import Step, fixed_step, kl_scaled, line_search
+from sb3_pg_extras.core.steps import Step, fixed_step, kl_step
 from sb3_pg_extras.maths import Array
 
 
@@ -18,5 +18,4 @@ class NaturalSteps(PolicyGradient):
     def step(self, batch: Batch, direction: Array) -> Step:
         if self.learning_rate is not None:
             return fixed_step(batch.actor, self.lr_schedule(self._current_progress_remaining) * direction)
-        target_kl = self.scheduled("target_kl")
-        return line_search(batch, kl_scaled(batch, direction, target_kl, self.damping), target_kl)[0]
+        return kl_step(batch, direction, self.scheduled("target_kl"), self.damping)[0]

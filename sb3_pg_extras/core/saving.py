@@ -76,7 +76,7 @@ class SavedModel(Model):
 
     def _reclaim_statistics(self) -> None:
         if self._displaced and self.env is not None and self.vec_normalize is not None:
-            _take_over(self.env, self.vec_normalize)
+            _install_statistics(self.env, self.vec_normalize)
             self._displaced, self._last_obs = False, None
 
     def _setup_model(self) -> None:
@@ -93,7 +93,7 @@ class SavedModel(Model):
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
         env, statistics = self._wrap_env(env, self.verbose), self._statistics()
         if statistics is not None and (self.env is None or self._displaced or unwrap_vec_normalize(env) is None):
-            env = _take_over(env, statistics)
+            env = _install_statistics(env, statistics)
         super().set_env(env, force_reset)
         self._displaced = False
         self._note_env_id()
@@ -139,7 +139,7 @@ class SavedModel(Model):
     def _normalized_as(cls, archive: Archive, env: GymEnv | str) -> VecEnv:
         wrapped = cls._wrap_env(maybe_make_env(env, verbose=0))
         statistics = archive.data.get("vec_normalize")
-        return wrapped if statistics is None else _take_over(wrapped, statistics)
+        return wrapped if statistics is None else _install_statistics(wrapped, statistics)
 
     @classmethod
     def warm_start(cls, path: Source, env: GymEnv | str, **kwargs: Any) -> Self:
@@ -185,14 +185,14 @@ def load_vec_normalize(path: Source, venv: VecEnv, training: bool = False) -> Ve
     statistics = archive.data["vec_normalize"]
     if statistics is None:
         return venv
-    venv = _take_over(venv, statistics)
+    venv = _install_statistics(venv, statistics)
     wrapper = unwrap_vec_normalize(venv)
     assert wrapper is not None
     wrapper.training, wrapper.norm_reward = training, training and statistics["settings"]["norm_reward"]
     return venv
 
 
-def _take_over(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
+def _install_statistics(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
     """The env with these statistics. A model that was training under its ``VecNormalize`` keeps its own aside."""
     if (wrapper := unwrap_vec_normalize(env)) is not None:
         for model in _LIVE_MODELS:

@@ -44,11 +44,8 @@ def fixed_step(actor: Actor, change: Array) -> Step:
     return Step(bool(change.any()), {})
 
 
-def kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float) -> Array:
-    """``sqrt(2δ / x'(F + ρI)x) x``: the multiple of x whose mean KL is δ to second order, or zero if there is none.
-
-    The damping ρ caps the step's length at ``sqrt(2δ/ρ)``, where a saturated policy would allow any.
-    """
+def _kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float) -> Array:
+    """The multiple of the direction whose mean KL is the target to second order, or zero if there is none."""
     size = np.linalg.norm(direction)
     if size == 0:
         return direction
@@ -57,16 +54,24 @@ def kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float) 
     return unit * np.sqrt(2 * target_kl / curvature) if 0 < curvature < np.inf else np.zeros_like(unit)
 
 
-def line_search(
+def kl_step(
     batch: Batch,
-    change: Array,
+    direction: Array,
     target_kl: float,
+    damping: float = 0.0,
     shrinking_factor: float = 0.8,
     max_iter: int = 10,
     improves: Callable[[Trial], bool] | None = None,
 ) -> tuple[Step, Trial | None]:
-    """Shrink a change until its joint KL, averaged over the whole batch, is within the target and it improves."""
-    theta = batch.actor.read()
+    """Take ``sqrt(2δ / x'(F + ρI)x) x``, shrunk until the joint KL, averaged over the batch, is within δ.
+
+    :param direction: x
+    :param target_kl: δ
+    :param damping: ρ, which caps the step's length at ``sqrt(2δ/ρ)``, where a saturated policy would allow any
+    :param improves: a further test that the step must pass
+    :return: the step, and the trial that was accepted, if one was
+    """
+    theta, change = batch.actor.read(), _kl_scaled(batch, direction, target_kl, damping)
     for shrinks in range(max_iter if change.any() else 0):
         candidate = theta + shrinking_factor**shrinks * change
         # A trial that overflows gives NaN or inf, and fails the test like any other that goes too far.

@@ -8,10 +8,11 @@ import numpy as np
 import torch as th
 
 from sb3_pg_extras.actors.base import join
+from sb3_pg_extras.core.model import Model
 
 
 @contextlib.contextmanager
-def all_or_nothing(model: Any) -> Iterator[None]:
+def all_or_nothing(model: Model) -> Iterator[None]:
     """Undo the block's changes to a model if it raises, is interrupted, or leaves a weight that is not finite.
 
     Weights, buffers and the optimiser's state are copied. The model's own attributes are only remembered, so an
@@ -37,7 +38,7 @@ def all_or_nothing(model: Any) -> Iterator[None]:
         raise
 
 
-def restore_attributes(model: Any, attributes: dict[str, Any]) -> None:
+def restore_attributes(model: Model, attributes: dict[str, Any]) -> None:
     """Make a model's attributes exactly these."""
     vars(model).update(attributes)
     for name in vars(model).keys() - attributes.keys():

@@ -139,11 +139,11 @@ def _make_evaluations(
     envs.callback(close_env, env)
     evaluations = Evaluations(folder, env, options.eval_freq, options.eval_episodes, config.seed)
     if isinstance(start, Resume) and start.saved.folder:
-        _take_over(evaluations, config, start.saved.folder, start.saved.header["num_timesteps"])
+        _inherit_evaluations(evaluations, config, start.saved.folder, start.saved.header["num_timesteps"])
     return evaluations
 
 
-def _take_over(evaluations: Evaluations, config: RunConfig, earlier: RunFolder, steps: int) -> None:
+def _inherit_evaluations(evaluations: Evaluations, config: RunConfig, earlier: RunFolder, steps: int) -> None:
     """Go on from an earlier run's evaluations and best model up to some steps, if it had the same evaluation env."""
     before = earlier.read_config(config.gym_packages, env_only=True)
     before = before.override(env_kwargs=earlier.read_arguments().get("eval_env_kwargs"))

@@ -20,6 +20,11 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _HUGE = 10.0
 
 
+def count_weights(policy: Policy) -> int:
+    """The actor's and the critic's together."""
+    return sum(parameter.numel() for parameter in policy.parameters())
+
+
 def is_stock(policy: Policy) -> bool:
     """Whether the policy is exactly one of this package's classes, with no hook and no method replaced."""
     return (
