@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 import zipfile
 
 import numpy as np
@@ -190,6 +191,7 @@ def test_another_pythons_policy_code_is_asked_for(path):
 
 
 @each(ALL)
+@pytest.mark.filterwarnings("ignore:This model was trained under VecNormalize")
 def test_each_zip_holds_the_vec_normalize_statistics_of_its_moment(cls, path):
     env, means = VecNormalize(vec(Drift()), clip_obs=3), []
 
@@ -210,6 +212,27 @@ def test_each_zip_holds_the_vec_normalize_statistics_of_its_moment(cls, path):
         assert not isinstance(restored.venv, VecNormalize)
     model.save(path)
     assert np.array_equal(actions(load(path, Drift())), actions(model))
+
+
+def test_predict_warns_once_unless_the_model_was_handed_a_vec_normalize(path):
+    update(small(TRPO, VecNormalize(vec(Drift())))).save(path)
+    unaware, late = [load(path), load(path, Drift())], load(path)
+    late.set_env(VecNormalize(vec(Drift())))
+    for model in unaware:
+        with pytest.warns(UserWarning, match="load_vec_normalize"):
+            model.predict(OBSERVATIONS)
+    aware = load(path, load_vec_normalize(path, vec(Drift())))
+    update(small(TRPO, VecNormalize(vec(Drift()), norm_obs=False))).save(path)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for model in (*unaware, late, aware, load(path)):
+            model.predict(OBSERVATIONS)
+
+
+def test_a_folder_is_refused_with_the_name_of_a_zip_in_it(tmp_path):
+    small(TRPO, Drift()).save(tmp_path / "Drift-v0")
+    with pytest.raises(FileNotFoundError, match=r"is a folder.*Drift-v0\.zip"):
+        load(tmp_path)
 
 
 def test_vec_normalize_under_another_wrapper_is_put_in_its_place(path):

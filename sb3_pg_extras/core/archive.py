@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from sb3_pg_extras.core.schedules import PYTHON, holds_bytecode
@@ -23,6 +24,8 @@ class Archive(io.BytesIO):
     def __init__(self, source: Source) -> None:
         if isinstance(source, str | os.PathLike):
             if (path := zip_path(source)) is None:
+                if inside := sorted(found.name for found in Path(source).glob("*.zip")):
+                    raise FileNotFoundError(f"{source} is a folder: give a zip in it, such as {inside[0]}")
                 raise FileNotFoundError(f"There is no saved model at {source}, with or without .zip: check the path")
             self.name, content = str(path), path.read_bytes()
         else:

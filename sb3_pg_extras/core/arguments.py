@@ -126,11 +126,17 @@ def checked(name: str, value: Any) -> Any:
     return rule.tidy(value)
 
 
+def counterpart(name: str, known: Collection[str]) -> str | None:
+    """The known argument that sets the size of a batch, if ``name`` does that in another kind of method."""
+    sizes = ("n_steps", "n_episodes", "n_delta")
+    return next((size for size in sizes if size in known and name in sizes), None)
+
+
 def refuse_unknown(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     """Raise a TypeError, with the nearest valid spelling, if any of the given keywords is not known."""
     for name in given:
         if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
+            nearest = difflib.get_close_matches(counterpart(name, known) or name, known, n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else f"it takes {', '.join(sorted(known))}"
             raise TypeError(f"{owner} has no argument {name!r}: {hint}")
 

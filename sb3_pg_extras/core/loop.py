@@ -202,7 +202,8 @@ class _Episodes:
         if self.wave.quota is not None and self.wanted.any():
             raise ValueError(
                 f"An episode has not ended after {self.wave.n_steps:,} steps, and this method learns from whole "
-                "episodes: wrap the env in gymnasium.wrappers.TimeLimit, or raise max_episode_length"
+                "episodes: give the env a TimeLimit (max_episode_steps, in gymnasium.make or --env-kwargs), or raise "
+                "max_episode_length"
             )
         for env in np.flatnonzero((self.wanted > 0) & (self.began < step)).tolist():
             self._cut(env, step, False, False, take(obs, env))

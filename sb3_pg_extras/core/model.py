@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 import zlib
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -50,6 +51,8 @@ class Model(OnPolicyAlgorithm):
     n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
     # The steps that each env's episode has taken so far.
     _episode_ages: Array | int = 0
+    # True for a loaded model that needs a ``VecNormalize``, until its user has handed it one or has been told.
+    _may_get_raw_observations = False
 
     def __init__(
         self,
@@ -222,6 +225,13 @@ class Model(OnPolicyAlgorithm):
         action_masks: Array | None = None,
     ) -> tuple[Array, tuple[Array, ...] | None]:
         """As in SB3. ``action_masks``, as in sb3-contrib, is true for each action that may be taken."""
+        if self._may_get_raw_observations:
+            self._may_get_raw_observations = False
+            warnings.warn(
+                "This model was trained under VecNormalize, and acts wrongly on an env's raw observations. Take them "
+                "from env = load_vec_normalize(path, venv), and use load(path, env) to silence this warning",
+                stacklevel=2,
+            )
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
 

@@ -36,6 +36,8 @@ class SavedModel(Model):
     #: What the env was registered as, and its ``VecNormalize``'s state, when the model was saved.
     env_id: str | None = None
     vec_normalize: dict[str, Any] | None = None
+    #: As yaml, the modules, keywords and wrappers that ``sb3-pg train`` made the env with.
+    env_config: str | None = None
     # The counters as they were after the last complete update, while a rollout or an update is under way.
     _last_complete: dict[str, Any] | None = None
     # True while the env's ``VecNormalize`` holds another model's statistics, and ``vec_normalize`` holds this one's.
@@ -48,7 +50,7 @@ class SavedModel(Model):
 
     def _excluded_save_params(self) -> list[str]:
         own = "lr_schedule", "_chooses_device", "_probe_stream", "_last_complete", "_displaced"
-        return [*super()._excluded_save_params(), *own]
+        return [*super()._excluded_save_params(), *own, "_may_get_raw_observations"]
 
     def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
@@ -57,7 +59,7 @@ class SavedModel(Model):
         entries.update(self._last_complete or {})
         entries.update(algorithm=type(self).__name__, format_version=FORMAT_VERSION, python=PYTHON)
         entries.update(user_class=self.user_class_name())
-        entries.update(env_id=self.env_id, vec_normalize=self._statistics())
+        entries.update(env_id=self.env_id, env_config=self.env_config, vec_normalize=self._statistics())
         if self.policy_class in POLICIES.values():
             entries["policy_class"] = self.policy_class.__name__
         for name in SCHEDULED:
@@ -86,12 +88,16 @@ class SavedModel(Model):
 
     def _note_env_id(self) -> None:
         """Only of an env in this process: asking a worker for a spec that it cannot pickle would kill it."""
-        if self.env is not None and isinstance(envs := self.env.unwrapped, DummyVecEnv):
+        if self.env is None:
+            return
+        self.env_config = None
+        if isinstance(envs := self.env.unwrapped, DummyVecEnv):
             self.env_id = getattr(envs.envs[0].unwrapped.spec, "id", None)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
         env, statistics = self._wrap_env(env, self.verbose), self._statistics()
+        self._may_get_raw_observations &= not _has_vec_normalize(env)
         if statistics is not None and (self.env is None or self._displaced or unwrap_vec_normalize(env) is None):
             env = _install_statistics(env, statistics)
         super().set_env(env, force_reset)
@@ -124,11 +130,15 @@ class SavedModel(Model):
             )
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
+        statistics = archive.data.get("vec_normalize")
+        is_unaware = statistics is not None and statistics["settings"]["norm_obs"] and not _has_vec_normalize(env)
         if env is not None:
             env = cls._normalized_as(archive, env)
         replacements = _replacements(archive, custom_objects or {})
         with _whole(archive):
-            return super().load(archive, env, device, replacements, print_system_info, force_reset, **kwargs)
+            model = super().load(archive, env, device, replacements, print_system_info, force_reset, **kwargs)
+        model._may_get_raw_observations = is_unaware
+        return model
 
     @classmethod
     def _loadable_names(cls) -> list[str]:
@@ -199,6 +209,10 @@ def _install_statistics(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
             if model.get_vec_normalize_env() is wrapper:
                 model.vec_normalize, model._displaced = model._statistics(), True
     return with_statistics(env, statistics)
+
+
+def _has_vec_normalize(env: GymEnv | None) -> bool:
+    return isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sb3_pg_extras.experiments.config import resolve_config
+from sb3_pg_extras.experiments.config import evaluation_seed, resolve_config
 from sb3_pg_extras.experiments.evaluation import evaluate
 from sb3_pg_extras.experiments.literals import parse_pairs
 from sb3_pg_extras.experiments.process import output_to_stderr
@@ -50,7 +50,7 @@ def train_command(args: Namespace) -> None:
     command = ["sb3-pg", *args.argv, *(["--seed", str(config.seed)] if settings["seed"] is None else [])]
     run = train(config, args.log_folder or log_folder, TrainOptions(**options), start, command)
     if run.evaluation:
-        print(f"Final model: {_figures(run.evaluation.summary())}")
+        print(f"Final model: {_figures(run.evaluation.summary())}, evaluation seed {evaluation_seed(config)}")
     print(f"Saved {run.folder.final_model}")
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.experiments.errors import EntryError, blame, nearest, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS, clean_entry
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords, split_env
@@ -117,6 +118,9 @@ def resolve_config(
     settings, origin = _read_entry(algo, env, conf_file, entry)
     seed = secrets.randbelow(2**31) if seed is None else seed
     config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
+    if issubclass(cls := algorithm_class(algo), NaturalSteps) and config.hyperparams.get("learning_rate") is not None:
+        effect = "a plain step in place of the one scaled to target_kl; leave it out unless it was tuned for that"
+        logger.warning("learning_rate gives %s %s", cls.__name__, effect)
     if n_timesteps is None:
         n_timesteps = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS)
     return config.override({"n_timesteps": n_timesteps})

@@ -61,7 +61,8 @@ def require(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         missing = (error.name or module).partition(".")[0]
         if missing not in _REQUIREMENTS:
-            raise ModuleNotFoundError(f"{error}; check the spelling, or install it", name=missing) from error
+            remedy = "check the spelling, and install it, run from its folder or add that folder to PYTHONPATH"
+            raise ModuleNotFoundError(f"{error}; {remedy}", name=missing) from error
         requirement = _REQUIREMENTS[missing]
         place = " in the checkout of sb3-pg-extras" if "[" in requirement else ""
         message = f"{missing} is not installed; run{place}: pip install {requirement}"

@@ -12,8 +12,11 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.vec_normalize import read_statistics, write_statistics
+from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
+from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
 from sb3_pg_extras.experiments.names import algorithm_class
+from sb3_pg_extras.experiments.yaml_files import dump_yaml, parse_yaml
 from sb3_pg_extras.files import write_atomically
 
 #: The zoo's name for the file of statistics.
@@ -30,6 +33,23 @@ def save_model(model: BaseAlgorithm, path: Path) -> None:
     vars(saved)["vec_normalize_steps"] = model.num_timesteps
     saved.save(buffer := io.BytesIO())
     write_atomically(path, buffer.getvalue())
+
+
+def record_env(model: PolicyGradient, config: RunConfig) -> None:
+    """Tell a model how its env was made, so that its zip needs no run folder."""
+    settings = {key: value for key, value in config.hyperparams.items() if key in ENV_KEYS}
+    # Yaml keeps the tuples and the integer keys that the zip's JSON would change.
+    record = dump_yaml({"gym_packages": config.gym_packages, "settings": settings})
+    model.env_id, model.env_config = config.env, record.decode()
+
+
+def recorded_env(header: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Return the modules and the config keys of a zip's env, as far as the zip knows them."""
+    if text := header.get("env_config"):
+        record = parse_yaml(text.encode())
+        return record["gym_packages"], record["settings"]
+    statistics = header.get("vec_normalize")
+    return [], {"normalize": statistics["settings"]} if statistics else {}
 
 
 def is_ours(header: dict[str, Any]) -> bool:

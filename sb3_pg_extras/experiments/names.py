@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_pg_extras
+from sb3_pg_extras.core.arguments import counterpart
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.errors import blame, nearest, require, suggestion
 from sb3_pg_extras.registry import ALGORITHMS
@@ -103,4 +104,5 @@ def check_keywords(given: Iterable[str], function: Callable[..., Any], also: Ite
         valid += also
         for key in given:
             if key not in valid:
-                raise ValueError(f"unknown key {key!r} for {function.__name__}; {suggestion(key, valid)}")
+                remedy = suggestion(counterpart(key, valid) or key, valid)
+                raise ValueError(f"unknown key {key!r} for {function.__name__}; {remedy}")

@@ -23,9 +23,22 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
         raise _Signalled(number)
 
 
+class _SayOnce(logging.StreamHandler):
+    """Leaves out a message that it has already shown, as from each of many episodes or algorithms."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self.said:
+            self.said.add(record.getMessage())
+            super().emit(record)
+
+
 @contextmanager
 def _command_process(verbose: bool) -> Iterator[None]:
-    logger, handler = logging.getLogger("sb3_pg_extras"), logging.StreamHandler()
+    logger, handler = logging.getLogger("sb3_pg_extras"), _SayOnce()
     with ExitStack() as undo:
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.INFO if verbose else logging.WARNING)

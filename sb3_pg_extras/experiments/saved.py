@@ -10,7 +10,7 @@ from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.model_files import is_ours
+from sb3_pg_extras.experiments.model_files import is_ours, recorded_env
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, split_env
 from sb3_pg_extras.files import zip_path
 from sb3_pg_extras.registry import ALGORITHMS
@@ -74,7 +74,7 @@ class ModelFile:
         env_only: bool = False,
     ) -> RunConfig:
         """
-        Return the config of the model's run, or for a zip alone the little that it records.
+        Return the config of the model's run, or for a zip alone what it records.
 
         :param algo: The algorithm, for a zip alone that does not name it
         :param env: An env in place of the recorded one
@@ -90,11 +90,13 @@ class ModelFile:
             if not (algo and env):
                 missing = "env; pass --env" if algo else "algorithm; pass --algo, as in --algo stable_baselines3:PPO"
                 raise ValueError(f"{self.path} does not name its {missing}")
-            settings = {"n_envs": self.header.get("n_envs", 1)}
-            if statistics := self.header.get("vec_normalize"):
-                settings["normalize"] = statistics["settings"]
-            seed = self.header.get("seed") or 0
-            config = RunConfig(canonical_algo(algo), env, seed, settings, list(gym_packages), origin=str(self.path))
+            if not self.header.get("env_config"):
+                remedy = "if it had any, give them with --env-kwargs and --conf-file"
+                logger.warning("%s does not record its env's keywords and wrappers; %s", self.path, remedy)
+            packages, settings = recorded_env(self.header)
+            packages = list(dict.fromkeys([*packages, *gym_packages]))
+            settings["n_envs"], seed = self.header.get("n_envs", 1), self.header.get("seed") or 0
+            config = RunConfig(canonical_algo(algo), env, seed, settings, packages, origin=str(self.path))
         env, packages = split_env(env or config.env, config.gym_packages)
         env_spec(env, packages)
         return replace(config, env=env, gym_packages=packages)

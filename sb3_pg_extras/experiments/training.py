@@ -18,6 +18,7 @@ from sb3_pg_extras.experiments.errors import require
 from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes, run_saved
 from sb3_pg_extras.experiments.folders import RunFolder, shell_command
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
+from sb3_pg_extras.experiments.model_files import record_env
 from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, WarmStart
 from sb3_pg_extras.files import write_atomically
@@ -93,7 +94,7 @@ def train(
         envs.callback(close_env, env)
         model = (start.make_model if start else make_model)(config, env, **_logging_arguments(options, folder))
         if isinstance(model, PolicyGradient):
-            model.env_id = config.env  # The model cannot ask envs in other processes.
+            record_env(model, config)
         if start is None:
             config = config.override({"policy": policy_name(config, env)})
         origin = {"trained_agent": str(start.saved.path) if start else ""}

@@ -64,7 +64,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     """
     try:
         with path.open("rb") as file:
-            data = _load(file.read(MAX_BYTES + 1))
+            data = parse_yaml(file.read(MAX_BYTES + 1))
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}; check the path") from error
     except yaml.reader.ReaderError as error:
@@ -91,7 +91,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     return f", line {error.problem_mark.line + 1}: not valid yaml at {text!r} ({cause}); {remedy}"
 
 
-def _load(content: bytes) -> Any:
+def parse_yaml(content: bytes) -> Any:
+    """Return the data in a yaml document. ``read_yaml`` adds messages for a user's file."""
     if len(content) > MAX_BYTES:
         raise ValueError("larger than 1 MB, the limit for a config; check that this is the right file")
     loader = _Loader(content)

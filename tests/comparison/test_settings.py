@@ -1,6 +1,7 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from sb3_pg_extras.experiments import config, evaluation_seed, resolve_config
 from sb3_pg_extras.experiments.comparison import Contender, compare, read_results, table
 from sb3_pg_extras.experiments.comparison.jobs import Job, execute
 from sb3_pg_extras.experiments.comparison.software import software
+from sb3_pg_extras.experiments.comparison.store import Store
+from sb3_pg_extras.experiments.names import algorithm_class
 from tests.comparison.conftest import ENV, outcomes
 
 ONE = f"--algo enac {ENV} --n-seeds 1 -n 100 --eval-episodes 2 --verbose 1"
@@ -158,3 +161,29 @@ def test_missing_dask_gives_the_install_command(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     (line,) = command(f"{PAIR} --scheduler 127.0.0.1:8786", code=1).err.splitlines()
     assert 'pip install ".[dask]"' in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "warnings"),
+    [
+        ("--algo enac pgpe -n 2000", []),
+        ("--algo enac pgpe -n 2000 --hyperparams learning_rate:1e-3", ["gives ENAC a plain step", "far larger"]),
+        ("--algo enac trpo -n 1000", ["20% past their budget (TRPO on Noisy-v0)"]),
+    ],
+)
+def test_settings_that_would_skew_the_ranking_get_a_warning(in_process, flags, warnings):
+    lines = in_process(f"{flags} {ENV} --defaults --n-seeds 1 --eval-episodes 1 --verbose 0").err.splitlines()
+    assert len(lines) == len(warnings) and all(words in line for words, line in zip(warnings, lines, strict=True))
+
+
+def test_an_interrupt_says_how_to_go_on(in_process, monkeypatch):
+    monkeypatch.setattr(Store, "save", mock.Mock(side_effect=KeyboardInterrupt))
+    assert "the same command makes the rest" in in_process(ONE, code=130).err
+
+
+@pytest.mark.parametrize(("algo", "key", "meant"), [("enac", "n_steps", "n_episodes"), ("pgpe", "n_steps", "n_delta")])
+def test_another_methods_batch_size_points_to_this_ones(algo, key, meant):
+    with pytest.raises(ValueError, match=f"did you mean '{meant}'"):
+        resolve_config(algo, "CartPole-v1", hyperparams={key: 8})
+    with pytest.raises(TypeError, match=f"did you mean '{meant}'"):
+        algorithm_class(algo)("MlpPolicy", "CartPole-v1", **{key: 8})

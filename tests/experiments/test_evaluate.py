@@ -1,6 +1,7 @@
 """``sb3-pg evaluate``: which model, on which env, and what it prints."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,18 +64,37 @@ def test_an_endless_episode_is_cut_off_unless_the_env_has_a_limit(sb3_pg, monkey
     sb3_pg(f"train {TRPO} --env Masked-v0 --env-kwargs length:-1 -n 16 --seed 0")
     result = sb3_pg("evaluate logs/pg_trpo/Masked-v0_1")
     assert "return 2.00" in result.out
-    assert "cut off after 6 steps" in result.err
+    assert result.err.count("cut off after 6 steps") == 1
     wrapper = "{gymnasium.wrappers.TimeLimit: {max_episode_steps: 9}}"
     Path("limit.yml").write_text(f"default:\n  env_wrapper: {wrapper}")
     for flags in ("--env-kwargs max_episode_steps:9", "--conf-file limit.yml"):
         assert "return 3.00" in sb3_pg(f"evaluate logs/pg_trpo/Masked-v0_1 {flags}").out
 
 
-def test_a_zip_of_ours_needs_nothing_else(sb3_pg):
-    sb3_pg(f"train {TRPO} normalize:true --env Pendulum-v1 -n 64 --seed 0 --eval-freq -1")
+@pytest.mark.parametrize(
+    "keys", ["normalize:true", "frame_stack:2 env_wrapper:gymnasium.wrappers.TimeAwareObservation"]
+)
+def test_a_zip_of_ours_needs_nothing_else(sb3_pg, keys):
+    sb3_pg(f"train {TRPO} {keys} --env Pendulum-v1 --env-kwargs g:3.0 -n 64 --seed 0 --eval-freq -1")
     in_folder = evaluate("logs/pg_trpo/Pendulum-v1_1", n_episodes=2)
     shutil.move("logs/pg_trpo/Pendulum-v1_1/Pendulum-v1.zip", "alone.zip")
-    assert evaluate("alone", n_episodes=2)["episode_rewards"] == in_folder["episode_rewards"]
+    alone = sb3_pg("evaluate alone --n-episodes 2 --json")
+    assert json.loads(alone.out)["episode_rewards"] == in_folder["episode_rewards"] and not alone.err
+    sb3_pg("train -i alone.zip -n 16 --eval-freq -1 -f more")
+    assert "g: 3.0" in Path("more/pg_trpo/Pendulum-v1_1/Pendulum-v1/config.yml").read_text()
+
+
+def test_a_zip_forgets_its_runs_env_once_a_program_gives_it_another(sb3_pg):
+    sb3_pg(f"train {TRPO} --env Masked-v0 --env-kwargs length:9 -n 16 --seed 0")
+    sb3_pg_extras.load("logs/pg_trpo/Masked-v0_1/Masked-v0.zip", "Steps-v0").save("alone")
+    result = sb3_pg("evaluate alone")
+    assert "mean length 4.0" in result.out and "does not record its env's keywords" in result.err
+
+
+def test_the_printed_seed_repeats_the_final_score(sb3_pg):
+    printed = sb3_pg(f"train {TRPO} --env Pendulum-v1 -n 16 --seed 0").out
+    figures, seed = re.search(r"Final model: (.*), evaluation seed (\d+)", printed).groups()
+    assert figures in sb3_pg(f"evaluate logs/pg_trpo/Pendulum-v1_1 --n-episodes 5 --seed {seed}").out
 
 
 @pytest.mark.parametrize("name", ["Mine", "TRPO"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
@@ -105,9 +106,21 @@ def plan(
             with blame(f"{contender.label} on {env}: its settings are recorded, so use only numbers, text and lists"):
                 _check_recordable(config)
             jobs += [replace(job, config=replace(config, seed=seed)) for seed in seeds]
-        if len({config.hyperparams["n_timesteps"] for config in configs}) > 1:
-            logger.warning("The budgets on %s differ between the algorithms; -n gives them all the same one", env)
+        _warn_if_unfair(configs, env)
     return jobs
+
+
+def _warn_if_unfair(configs: Sequence[RunConfig], env: str) -> None:
+    if len({config.hyperparams["n_timesteps"] for config in configs}) > 1:
+        logger.warning("The budgets on %s differ between the algorithms; -n gives them all the same one", env)
+    perturbing: set[Any] = set()
+    others: set[Any] = set()
+    for config in configs:
+        rates = perturbing if issubclass(algorithm_class(config.algo), PerturbationAlgorithm) else others
+        rates.add(config.hyperparams.get("learning_rate"))
+    if perturbing & others - {None}:
+        remedy = "give each its own, with --hyperparams ALGO=learning_rate:VALUE"
+        logger.warning("FDPG and PGPE need a far larger learning_rate than the other algorithms; %s", remedy)
 
 
 def _resolve(contender: Contender, env: str, everyone: Sequence[Contender], **settings: Any) -> RunConfig:

@@ -93,8 +93,11 @@ def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
     for text, name in zip(legend.get_texts(), names, strict=True):
         counts = sorted({len(algorithms[name]) for algorithms in groups.values() if name in algorithms})
         text.set(text=f"{name} ({' or '.join(map(str, counts))} seed{'s' * (counts != [1])})", parse_math=False)
-    caption = "Lines: interquartile mean over seeds. Bands: pointwise 95% bootstrap interval."
-    if any(len(group) < MIN_SEEDS for algorithms in groups.values() for group in algorithms.values()):
+    caption = "Lines: interquartile mean over seeds."
+    sizes = [len(group) for algorithms in groups.values() for group in algorithms.values()]
+    if max(sizes) >= MIN_SEEDS:
+        caption += " Bands: pointwise 95% bootstrap interval."
+    if min(sizes) < MIN_SEEDS:
         caption += f" Thin lines: single seeds, where there are fewer than {MIN_SEEDS}."
     figure.supxlabel(caption, fontsize="small", color="0.3")
     if path is not None:

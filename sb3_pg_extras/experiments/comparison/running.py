@@ -1,5 +1,6 @@
 """Run a comparison: make the runs that are not finished, and report on all of them."""
 
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
 from sb3_pg_extras.experiments.errors import blame, require
 from sb3_pg_extras.experiments.hyperparams import positive_integer
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -120,11 +123,24 @@ def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | No
         else:
             outcomes = run_locally(waiting, n_workers)
         store.create()
-        failures = _collect(stack.enter_context(closing(outcomes)), store, len(waiting), len(jobs), progress)
+        try:
+            failures = _collect(stack.enter_context(closing(outcomes)), store, len(waiting), len(jobs), progress)
+        except KeyboardInterrupt:
+            logger.warning("The finished runs are kept in %s; the same command makes the rest", store.folder)
+            raise
     runs = [run for job in jobs if (run := store.load(job))]
     if runs:
         store.write_reports(runs)
+    _warn_of_extra_steps(runs)
     return Comparison(runs, failures)
+
+
+def _warn_of_extra_steps(runs: list[Run]) -> None:
+    """A last batch is always finished, which favours large batches when the budget is small."""
+    over = dict.fromkeys(f"{run.algorithm} on {run.env}" for run in runs if run.steps > 1.2 * run.budget)
+    if over:
+        remedy = "for a fair ranking, raise -n or make the batches smaller"
+        logger.warning("Some runs went more than 20%% past their budget (%s); %s", ", ".join(over), remedy)
 
 
 def _collect(outcomes: Outcomes, store: Store, n_waiting: int, n_jobs: int, progress: bool) -> list[str]:
