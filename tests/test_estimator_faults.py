@@ -226,3 +226,12 @@ def test_the_alive_bonus_is_removed(cls):
 
     assert flat(small(cls, Survival()).estimate_gradient()).any()
     assert not flat(small(cls, Survival(), alive_bonus_offset=-1).estimate_gradient()).any()
+
+
+@each(FIXED_LENGTH)
+def test_an_episodes_clock_runs_on_from_one_rollout_to_the_next(cls):
+    model = small(cls, Scripted([1] * 100), gamma=0.9, discount_scores=True)
+    batch = update(model, 2)._batch()
+    # The observation is the step's number.
+    assert batch.times[0] == 64
+    np.testing.assert_allclose(model.step_weights(batch), 0.9 ** batch.observations.ravel() / 64)
