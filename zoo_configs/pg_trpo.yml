@@ -57,13 +57,15 @@ Walker2d-v5:
   target_kl: lin_0.04
   gamma: 0.995
 
-# Tuned.
+# Tuned. With 105 inputs the estimate is noisy, and strong damping and a short λ help most.
 Ant-v5:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
   n_envs: 4
   n_steps: 512
-  target_kl: lin_0.06
+  target_kl: lin_0.05
+  cg_damping: 5
+  gae_lambda: 0.85
   policy_kwargs: "dict(log_std_init=-1.2)"
 
 # Tuned. A stroke pays only much later, so the discount is nearly 1. Under VecNormalize fewer seeds stall in a poor gait.
