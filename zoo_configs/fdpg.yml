@@ -26,7 +26,7 @@ Pendulum-v1:
 Swimmer-v5:
   policy: LinearPolicy
   n_timesteps: !!float 1e6
-  n_envs: 2
-  n_delta: 2
+  n_envs: 4
+  n_delta: 4
   learning_rate: lin_0.1
-  delta_std: 0.1
+  delta_std: 0.2
