@@ -19,7 +19,7 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     Within a batch this equals the eligibility-trace form ``Σ δ_t e_t``. The critic is fitted to ``Â_t + V(s_t)``.
 
-    :param learning_rate: the actor's, or a schedule. None takes 0.15 / √(the actor's weights), at most 0.015.
+    :param learning_rate: the actor's, or a schedule. None takes 0.24 / √(the actor's weights), at most 0.024.
     :param n_steps: the steps from each env in a batch
     :param batch_size: the size of the critic's minibatches
     :param n_critic_updates: the critic's passes over each batch
@@ -40,8 +40,8 @@ class TDActorCritic(ActorCriticAlgorithm):
         n_steps: int = 512,
         batch_size: int = 128,
         gamma: float = 0.99,
-        n_critic_updates: int = 5,
-        gae_lambda: float = 0.95,
+        n_critic_updates: int = 10,
+        gae_lambda: float = 0.9,
         normalize_advantage: bool = True,
         ent_coef: float = 0.0,
         discount_scores: bool = False,
@@ -59,8 +59,8 @@ class TDActorCritic(ActorCriticAlgorithm):
         return self.policy_gradient(batch)
 
     def default_learning_rate(self) -> float:
-        """Half the episodic methods', since the batches are smaller and the steps many more."""
-        return adam_rate(make_actor(self.policy)) / 2
+        """A little below the episodic methods', since the batches are smaller and the steps many more."""
+        return 0.8 * adam_rate(make_actor(self.policy))
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         update_learning_rate(self.policy.optimizer, self.scheduled("critic_learning_rate"))
