@@ -119,14 +119,14 @@ Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final 
 actions over 20 episodes. A row uses the shipped config unless it says "defaults". sb3-contrib has the zoo's -v4
 settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
 
-Configs were tuned on seeds from 100 up. Those of REINFORCE and TDActorCritic on Pendulum and Acrobot are second
-attempts, made after a first config had missed its target on the reported seeds.
+Configs and defaults were tuned on seeds from 100 up. Some were tuned again after a first try had missed its target on
+the reported seeds: those of TRPO on Ant, FDPG on Swimmer, and REINFORCE and TDActorCritic on Pendulum and Acrobot.
 
 NPG and TRPO differ only when a step fails to raise the surrogate. If none does, one seed gives both the same return.
 
-Seconds are for one run on one thread, with other work on the second core of an AMD EPYC machine;
-[benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which include
-exploration.
+Seconds are for one run on one thread of a two-core AMD EPYC machine. Its other load differed between rows, and can move
+a time by half; [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which
+include exploration.
 
 `python benchmarks/returns.py page` writes this page from the CSV files in `benchmarks/results/`, which also hold each
 run's config and versions. To repeat a row, delete its folder there and use `python benchmarks/returns.py run`, which
