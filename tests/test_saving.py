@@ -216,7 +216,7 @@ def test_each_zip_holds_the_vec_normalize_statistics_of_its_moment(cls, path):
 
 def test_predict_warns_once_unless_the_model_was_handed_a_vec_normalize(path):
     update(small(TRPO, VecNormalize(vec(Drift())))).save(path)
-    unaware, late = [load(path), load(path, Drift())], load(path)
+    unaware, late = [load(path), load(path, Drift()), NPG.warm_start(path, Drift())], load(path)
     late.set_env(VecNormalize(vec(Drift())))
     for model in unaware:
         with pytest.warns(UserWarning, match="load_vec_normalize"):

@@ -32,7 +32,7 @@ class Scores(ABC):
 
     #: p, the length of θ.
     n_weights: int
-    #: Whether :meth:`rows` costs less than a backward pass for each step.
+    #: Whether :meth:`rows`, and so :meth:`running_sums`, costs less than a backward pass for each step.
     has_cheap_rows = False
 
     @abstractmethod

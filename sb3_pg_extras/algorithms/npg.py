@@ -94,8 +94,15 @@ class NPG(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
-        factor, trials = self.line_search_shrinking_factor, self.line_search_max_iter
-        return kl_step(batch, direction, self.scheduled("target_kl"), 0.0, factor, trials, improves)
+        # The damping shapes the direction alone. In the step's length it would leave part of the region unused.
+        return kl_step(
+            batch,
+            direction,
+            self.scheduled("target_kl"),
+            shrinking_factor=self.line_search_shrinking_factor,
+            max_iter=self.line_search_max_iter,
+            improves=improves,
+        )
 
 
 def _shares(weights: Array) -> Array:

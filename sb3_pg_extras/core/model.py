@@ -228,8 +228,8 @@ class Model(OnPolicyAlgorithm):
         if self._may_get_raw_observations:
             self._may_get_raw_observations = False
             warnings.warn(
-                "This model was trained under VecNormalize, and acts wrongly on an env's raw observations. Take them "
-                "from env = load_vec_normalize(path, venv), and use load(path, env) to silence this warning",
+                "This model was trained under VecNormalize, so predict() needs normalised observations, such as those "
+                "of load_vec_normalize(path, venv). If yours are, give that env to load() to silence this warning",
                 stacklevel=2,
             )
         masks = {} if action_masks is None else {"action_masks": action_masks}

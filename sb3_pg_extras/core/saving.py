@@ -87,10 +87,11 @@ class SavedModel(Model):
         self._note_env_id()
 
     def _note_env_id(self) -> None:
-        """Only of an env in this process: asking a worker for a spec that it cannot pickle would kill it."""
+        """Forget how the last env was made, and keep this one's id."""
         if self.env is None:
             return
         self.env_config = None
+        # Asking a worker process for a spec that it cannot pickle would kill it.
         if isinstance(envs := self.env.unwrapped, DummyVecEnv):
             self.env_id = getattr(envs.envs[0].unwrapped.spec, "id", None)
 
@@ -130,8 +131,7 @@ class SavedModel(Model):
             )
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-        statistics = archive.data.get("vec_normalize")
-        is_unaware = statistics is not None and statistics["settings"]["norm_obs"] and not _has_vec_normalize(env)
+        is_unaware = _needs_normalized(archive) and not _has_vec_normalize(env)
         if env is not None:
             env = cls._normalized_as(archive, env)
         replacements = _replacements(archive, custom_objects or {})
@@ -181,6 +181,7 @@ class SavedModel(Model):
         _refuse_mismatch(archive.name, weights, model.policy.state_dict())
         model.policy.load_state_dict(weights)
         model._fresh_weights = -1
+        model._may_get_raw_observations = _needs_normalized(archive) and not _has_vec_normalize(env)
         return model
 
 
@@ -211,7 +212,12 @@ def _install_statistics(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
     return with_statistics(env, statistics)
 
 
-def _has_vec_normalize(env: GymEnv | None) -> bool:
+def _needs_normalized(archive: Archive) -> bool:
+    statistics = archive.data.get("vec_normalize")
+    return statistics is not None and statistics["settings"]["norm_obs"]
+
+
+def _has_vec_normalize(env: GymEnv | str | None) -> bool:
     return isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None
 
 

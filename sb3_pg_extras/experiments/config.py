@@ -118,12 +118,18 @@ def resolve_config(
     settings, origin = _read_entry(algo, env, conf_file, entry)
     seed = secrets.randbelow(2**31) if seed is None else seed
     config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
-    if issubclass(cls := algorithm_class(algo), NaturalSteps) and config.hyperparams.get("learning_rate") is not None:
-        effect = "a plain step in place of the one scaled to target_kl; leave it out unless it was tuned for that"
-        logger.warning("learning_rate gives %s %s", cls.__name__, effect)
+    warn_of_plain_steps(config)
     if n_timesteps is None:
         n_timesteps = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS)
     return config.override({"n_timesteps": n_timesteps})
+
+
+def warn_of_plain_steps(config: RunConfig) -> None:
+    """Warn of a ``learning_rate`` that turns off the trust region, as one copied from another method's config does."""
+    cls = algorithm_class(config.algo)
+    if issubclass(cls, NaturalSteps) and config.hyperparams.get("learning_rate") is not None:
+        effect = "a plain step in place of the one scaled to target_kl; leave it out unless it was tuned for that"
+        logger.warning("learning_rate gives %s %s", cls.__name__, effect)
 
 
 def _read_entry(algo: str, env: str, conf_file: str | Path | None, entry: str | None) -> tuple[dict[str, Any], str]:

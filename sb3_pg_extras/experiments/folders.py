@@ -21,7 +21,7 @@ from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, clean_entry
 from sb3_pg_extras.experiments.model_files import STATISTICS, save_model
-from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env_spec, zoo_key
+from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env_spec, merge_packages, zoo_key
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
 from sb3_pg_extras.files import write_atomically
 
@@ -155,7 +155,7 @@ class RunFolder:
                 entry["env_kwargs"] = arguments["env_kwargs"]
             if arguments.get("n_timesteps", 0) > 0:
                 entry["n_timesteps"] = arguments["n_timesteps"]
-            packages = list(dict.fromkeys([*arguments.get("gym_packages", []), *gym_packages]))
+            packages = merge_packages(arguments.get("gym_packages", []), gym_packages)
             env_spec(arguments["env"], packages)
             entry = {key: value for key, value in entry.items() if key in ENV_KEYS or not env_only}
             entry = clean_entry(entry, algorithm_class(algo))

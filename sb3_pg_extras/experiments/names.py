@@ -2,7 +2,7 @@
 
 import importlib.util
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -70,6 +70,12 @@ def split_env(env: str, gym_packages: Iterable[str] = ()) -> tuple[str, list[str
     """Return the id in ``id`` or ``module:id``, and the modules to import for it."""
     module, _, env_id = env.rpartition(":")
     return env_id, [*gym_packages, module] if module else list(gym_packages)
+
+
+def merge_packages(recorded: Iterable[str], given: Sequence[str]) -> list[str]:
+    """Return the modules to import for a saved run. Given ones stand in for recorded ones that are gone."""
+    kept = [name for name in recorded if not given or importlib.util.find_spec(name.partition(".")[0])]
+    return list(dict.fromkeys([*kept, *given]))
 
 
 def env_spec(env_id: str, gym_packages: Iterable[str] = ()) -> EnvSpec:

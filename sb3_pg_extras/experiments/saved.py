@@ -11,7 +11,7 @@ from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.folders import RunFolder
 from sb3_pg_extras.experiments.model_files import is_ours, recorded_env
-from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, split_env
+from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, merge_packages, split_env
 from sb3_pg_extras.files import zip_path
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -94,7 +94,7 @@ class ModelFile:
                 remedy = "if it had any, give them with --env-kwargs and --conf-file"
                 logger.warning("%s does not record its env's keywords and wrappers; %s", self.path, remedy)
             packages, settings = recorded_env(self.header)
-            packages = list(dict.fromkeys([*packages, *gym_packages]))
+            packages = merge_packages(packages, gym_packages)
             settings["n_envs"], seed = self.header.get("n_envs", 1), self.header.get("seed") or 0
             config = RunConfig(canonical_algo(algo), env, seed, settings, packages, origin=str(self.path))
         env, packages = split_env(env or config.env, config.gym_packages)

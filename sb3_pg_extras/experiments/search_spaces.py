@@ -16,7 +16,7 @@ _LIKELIHOOD_RATIO: _Space = {**_EPISODIC, "learning_rate": (3e-4, 0.1), "baselin
 _TRUST_REGION: _Space = {
     **_FIXED_LENGTH,
     "target_kl": (1e-3, 0.1),
-    "cg_damping": (1e-3, 1.0),
+    "cg_damping": (1e-3, 10.0),
     "learning_rate": (1e-4, 1e-2),
     "n_critic_updates": [5, 10, 20],
 }

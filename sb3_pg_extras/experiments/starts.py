@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import share_discount
-from sb3_pg_extras.experiments.config import SEED_LIMIT, RunConfig, resolve_config
+from sb3_pg_extras.experiments.config import SEED_LIMIT, RunConfig, resolve_config, warn_of_plain_steps
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, POLICY_KEYS, constructor_arguments
 from sb3_pg_extras.experiments.model_files import load_model, restore_statistics
@@ -106,6 +106,7 @@ def resolve_start(
     seed = config.seed if seed is None else seed
     config = replace(config, seed=seed, vec_env=vec_env or config.vec_env, device=device)
     config = config.override(hyperparams, env_kwargs)
+    warn_of_plain_steps(config)
     if is_warm:
         logger.info("Warm start from the policy in %s", saved.path)
         return config.override({"n_timesteps": n_timesteps} if n_timesteps else {}), WarmStart(saved)

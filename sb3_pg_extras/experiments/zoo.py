@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial, wraps
@@ -28,6 +29,8 @@ def register_with_zoo() -> None:
         zoo.ALGOS[key] = algorithm_class(key)
         tuning.HYPERPARAMS_SAMPLER[key] = partial(sample_params, key)
         tuning.HYPERPARAMS_CONVERTER[key] = convert_params
+    # The zoo's enjoy normalises the observations itself, and loads the model without the env.
+    warnings.filterwarnings("ignore", "This model was trained under VecNormalize")
     manager = require("rl_zoo3.exp_manager").ExperimentManager
     if not hasattr(manager.read_hyperparameters, "__wrapped__"):
         manager.read_hyperparameters = _with_shipped_configs(manager.read_hyperparameters, Path(zoo.__path__[0]))

@@ -1,8 +1,10 @@
 """``sb3-pg evaluate``: which model, on which env, and what it prints."""
 
+import importlib
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,18 @@ def test_a_zip_forgets_its_runs_env_once_a_program_gives_it_another(sb3_pg):
     sb3_pg_extras.load("logs/pg_trpo/Masked-v0_1/Masked-v0.zip", "Steps-v0").save("alone")
     result = sb3_pg("evaluate alone")
     assert "mean length 4.0" in result.out and "does not record its env's keywords" in result.err
+
+
+def test_a_module_that_was_renamed_can_be_named_anew(sb3_pg):
+    Path("old_name.py").touch()
+    sb3_pg(f"train {TRPO} --env Steps-v0 --gym-packages old_name -n 16 --seed 0")
+    shutil.copy("logs/pg_trpo/Steps-v0_1/Steps-v0.zip", "alone.zip")
+    Path("old_name.py").unlink()
+    del sys.modules["old_name"]
+    importlib.invalidate_caches()
+    for path in ("alone.zip", "logs/pg_trpo/Steps-v0_1"):
+        assert "PYTHONPATH" in sb3_pg(f"evaluate {path}", code=1).err
+        assert "mean length 4.0" in sb3_pg(f"evaluate {path} --gym-packages tests.experiments.envs").out
 
 
 def test_the_printed_seed_repeats_the_final_score(sb3_pg):

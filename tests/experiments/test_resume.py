@@ -194,3 +194,9 @@ def test_a_killed_run_goes_on_from_its_newest_checkpoint(sb3_pg):
         steps, line = max(saved), f"train -i {path.as_posix()}"
     sb3_pg(f"{line} -n 16")
     assert steps_in("logs/pg_trpo/CartPole-v1_3/CartPole-v1.zip") == steps + 16
+
+
+def test_a_learning_rate_that_ends_the_trust_region_gets_a_warning_in_a_warm_start(sb3_pg):
+    sb3_pg(f"train {PPO} --env Steps-v0 -n 16 --seed 0")
+    result = sb3_pg("train --algo enac -i logs/ppo/Steps-v0_1 -n 16 --hyperparams learning_rate:0.001")
+    assert "gives ENAC a plain step" in result.err
