@@ -25,7 +25,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from threadpoolctl import threadpool_limits
 
 import sb3_pg_extras as ours
-from sb3_pg_extras.core.quick_copies import quick_copies
+from sb3_pg_extras.collection.sb3_internals import quick_copies
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: sb3-contrib's defaults, where ours differ.

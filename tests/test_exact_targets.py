@@ -14,7 +14,7 @@ from scipy.stats import norm
 from sb3_pg_extras import ENAC, FDPG, GPOMDP, NAC, NPG, PGPE, REINFORCE, TRPO, Batch, TDActorCritic
 from sb3_pg_extras.actors.autograd import AutogradScores
 from sb3_pg_extras.actors.dense import DenseScores
-from sb3_pg_extras.core import loop
+from sb3_pg_extras.collection import episodes
 from sb3_pg_extras.exact import LQREnv, TabularEnv, TabularMDP, second_order_lqr, three_state_mdp
 from sb3_pg_extras.maths import compatible, likelihood_ratio, perturbation
 from tests.exact import fixtures as exact
@@ -94,8 +94,8 @@ def pad_with_ones(patch):
 
 
 def no_bootstrap(patch):
-    segment = loop.Segment
-    patch.setattr(loop, "Segment", lambda *fields: segment(*fields[:4], fields[4] or fields[5], False, fields[6]))
+    segment = episodes.Segment
+    patch.setattr(episodes, "Segment", lambda *fields: segment(*fields[:5], fields[5] or fields[6], False, fields[7]))
 
 
 def no_fisher(patch):

@@ -15,7 +15,7 @@ from sb3_pg_extras import GPOMDP, NAC, TRPO
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.dense import DenseActor
-from sb3_pg_extras.core.quick_copies import quick_copies
+from sb3_pg_extras.collection.sb3_internals import quick_copies
 from sb3_pg_extras.policies.spaces import example_observations, mask_offsets
 from tests.envs import ACTION_SPACES, VECTOR, Drift, Masked, Probe
 from tests.support import ALL, Hook, Subclassed, actor_weights, each, flat, small, state, update, vec

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pg_extras import ENAC, FDPG, PGPE, TRPO, load
 from sb3_pg_extras.policies.spaces import example_observations, map_leaves
-from sb3_pg_extras.policies.structure import update_statistics
+from sb3_pg_extras.policies.statistics import update_statistics
 from tests.envs import ACTION_SPACES, IMAGE, VECTOR, Drift, Probe
 from tests.support import ALL, Hook, Subclassed, actor_weights, assign, each, small, update, vec
 

@@ -4,8 +4,9 @@ import contextlib
 import copy
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -13,11 +14,14 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.utils import obs_as_tensor
 from torch.distributions import kl_divergence
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial, join, split
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy, factors, masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, take
+
+Result = TypeVar("Result")
 
 
 class AutogradActor(Actor):
@@ -44,18 +48,18 @@ class AutogradActor(Actor):
         parameters = self.parameters.values()
         return [th.as_tensor(part).to(like) for part, like in zip(split(parameters, vector), parameters, strict=True)]
 
-    def distribution_at(self, tensors: list[th.Tensor], build: Callable[[], Distribution]) -> Distribution:
-        """Build a distribution under other weights. The policy's own tensors are set aside, not overwritten."""
+    def under(self, tensors: list[th.Tensor], compute: Callable[[], Result]) -> Result:
+        """Compute something under other weights. The policy's own tensors are set aside, not overwritten."""
         own = [parameter.data for parameter in self.parameters.values()]
         try:
             self._point_at(tensors)
-            distribution = build()
+            result = compute()
             self._point_at(own)
         except BaseException:
             # Not a ``finally``, which Ctrl-C could interrupt half way.
             self._point_at(own)
             raise
-        return distribution
+        return result
 
     def _point_at(self, tensors: list[th.Tensor]) -> None:
         for parameter, tensor in zip(self.parameters.values(), tensors, strict=True):
@@ -72,7 +76,7 @@ class AutogradActor(Actor):
                 if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
                     policy.reset_noise(batch_size(observations))
                 build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), offsets)
-                distribution = build() if tensors is None else self.distribution_at(tensors, build)
+                distribution = build() if tensors is None else self.under(tensors, build)
                 return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
 
         return sample
@@ -106,19 +110,26 @@ class AutogradScores(Scores):
         self._actor, self._offsets = actor, offsets
         self._observations = obs_as_tensor(observations, actor.policy.device)
         self._like = next(iter(actor.parameters.values()))
-        self._actions = self._tensor(actions)
+        scaler = actor.policy.scaler
+        self._actions = self._tensor(actions, th.float64 if scaler is not None and scaler.needs_float64 else None)
         if isinstance(actor.policy.action_space, spaces.Discrete):
             self._actions = self._actions.long().flatten()
         self._kl_gradient: tuple[Array, th.Tensor] | None = None
+        self._has_second_derivative = True
 
-    def _tensor(self, values: Array) -> th.Tensor:
-        return th.as_tensor(np.ascontiguousarray(values)).to(self._like)
+    def _tensor(self, values: Array, dtype: th.dtype | None = None) -> th.Tensor:
+        return th.as_tensor(np.ascontiguousarray(values)).to(self._like.device, dtype or self._like.dtype)
+
+    def _weighted(self, terms: th.Tensor, weights: Array) -> th.Tensor:
+        return terms @ self._tensor(weights, terms.dtype)
 
     def _distribution(self, rows: slice = slice(None)) -> Distribution:
         """A copy, since SB3 reuses one distribution object for every call."""
         self._actor.policy.set_training_mode(False)
         offsets = None if self._offsets is None else self._offsets[rows]
-        return copy.copy(masked_distribution(self._actor.policy, take(self._observations, rows), offsets))
+        # Torch's fused attention kernels have no second derivative, which the natural methods need.
+        with sdpa_kernel(SDPBackend.MATH):
+            return copy.copy(masked_distribution(self._actor.policy, take(self._observations, rows), offsets))
 
     def _gradient(self, scalar: th.Tensor, create_graph: bool = False) -> th.Tensor:
         parameters = list(self._actor.parameters.values())
@@ -128,7 +139,7 @@ class AutogradScores(Scores):
         return th.cat([part.reshape(-1) for part in parts])
 
     def _weighted_gradient(self, terms: th.Tensor, weights: Array) -> Array:
-        return join([self._gradient(terms @ self._tensor(weights))]).astype(float)
+        return join([self._gradient(self._weighted(terms, weights))]).astype(float)
 
     @functools.cached_property
     def _current(self) -> Distribution:
@@ -142,8 +153,9 @@ class AutogradScores(Scores):
     @functools.cached_property
     def _score_sum(self) -> tuple[th.Tensor, th.Tensor]:
         """Dummy weights c and ``S'c``, whose derivative in c along a vector is ``S vector``."""
-        dummy = self._tensor(np.zeros(len(self._actions))).requires_grad_()
-        return dummy, self._gradient(self._current.log_prob(self._actions) @ dummy, create_graph=True)
+        log_probs = self._current.log_prob(self._actions)
+        dummy = th.zeros_like(log_probs, requires_grad=True)
+        return dummy, self._gradient(log_probs @ dummy, create_graph=True)
 
     def _entropy(self, distribution: Distribution) -> th.Tensor:
         """Where it has no closed form, as with squashing, ``−E log π`` from the batch's actions, reweighted."""
@@ -169,7 +181,7 @@ class AutogradScores(Scores):
     def _span_sum(self, start: int, stop: int, weights: Array) -> Array:
         """A forward pass of its own: a backward pass through the whole batch for each span would be quadratic."""
         rows = slice(start, stop)
-        return join([self._gradient(self._distribution(rows).log_prob(self._actions[rows]) @ self._tensor(weights))])
+        return join([self._gradient(self._weighted(self._distribution(rows).log_prob(self._actions[rows]), weights))])
 
     def episode_sums(self, weights: Array, bounds: Array) -> Array:
         return np.stack(
@@ -180,23 +192,55 @@ class AutogradScores(Scores):
         return np.stack([self._span_sum(step, step + 1, np.ones(1)) for step in steps])
 
     def dot(self, vector: Array) -> Array:
-        dummy, score_sum = self._score_sum
-        return join(th.autograd.grad(score_sum @ self._tensor(vector), dummy, retain_graph=True)).astype(float)
+        def exactly() -> Array:
+            dummy, score_sum = self._score_sum
+            return join(th.autograd.grad(score_sum @ self._tensor(vector), dummy, retain_graph=True)).astype(float)
+
+        return self._derivative_along(vector, exactly, lambda moved: join([moved.log_prob(self._actions)]))
 
     def entropy_gradient(self, weights: Array) -> Array:
         return self._weighted_gradient(self._entropy(self._current), weights)
 
     def fisher_product(self, vector: Array, weights: Array) -> Array:
-        if self._kl_gradient is None or not np.array_equal(self._kl_gradient[0], weights):
-            kl = self._kl(self._current) @ self._tensor(weights)
-            self._kl_gradient = weights.copy(), self._gradient(kl, create_graph=True)
-        return self._weighted_gradient(self._kl_gradient[1], vector)
+        def exactly() -> Array:
+            if self._kl_gradient is None or not np.array_equal(self._kl_gradient[0], weights):
+                kl = self._weighted(self._kl(self._current), weights)
+                self._kl_gradient = weights.copy(), self._gradient(kl, create_graph=True)
+            return self._weighted_gradient(self._kl_gradient[1], vector)
+
+        return self._derivative_along(vector, exactly, lambda moved: self._weighted_gradient(self._kl(moved), weights))
+
+    def _derivative_along(
+        self, vector: Array, exactly: Callable[[], Array], quantity: Callable[[Distribution], Array]
+    ) -> Array:
+        """The derivative of a quantity along a vector like θ.
+
+        The exact way differentiates twice, which some of torch's layers, and all compiled ones, cannot do. For those
+        it is a central difference.
+        """
+        if self._has_second_derivative:
+            try:
+                return exactly()
+            except RuntimeError as error:
+                if not re.search("not implemented|double backward|once_differentiable|create_graph", str(error)):
+                    raise
+                self._has_second_derivative = False
+        theta, _ = self._actor.read(), self._frozen
+        size = th.finfo(self._like.dtype).eps ** (1 / 3) / (np.linalg.norm(vector) or 1)
+        ahead, behind = (
+            self._actor.under(self._actor.tensors(theta + change), lambda: quantity(self._distribution()))
+            for change in (size * vector, -size * vector)
+        )
+        return (ahead.astype(float) - behind) / (2 * size)
+
+    def kl_to(self, other: "AutogradScores") -> Array:
+        return join([self._kl(other._frozen)]).astype(float)
 
     def trial(self, theta: Array) -> Trial:
         old_log_prob = self._frozen.log_prob(self._actions)
         with th.no_grad():
             try:
-                new = self._actor.distribution_at(self._actor.tensors(theta), self._distribution)
+                new = self._actor.under(self._actor.tensors(theta), self._distribution)
             except ValueError:
                 # Torch refuses to build a distribution whose parameters have overflowed: that trial is too far.
                 return Trial(*np.full((3, len(self._actions)), np.nan))

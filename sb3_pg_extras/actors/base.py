@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -32,8 +32,6 @@ class Scores(ABC):
 
     #: p, the length of θ.
     n_weights: int
-    #: Whether :meth:`rows`, and so :meth:`running_sums`, costs less than a backward pass for each step.
-    has_cheap_rows = False
 
     @abstractmethod
     def log_probs(self) -> Array:
@@ -70,6 +68,10 @@ class Scores(ABC):
     @abstractmethod
     def trial(self, theta: Array) -> Trial:
         """Compare with the policy at ``theta``, leaving the policy as it is. The KL is KL(current ‖ trial)."""
+
+    @abstractmethod
+    def kl_to(self, other: Any) -> Array:
+        """KL(this ‖ other) at each step, for the same kind of ``Scores`` at the same steps."""
 
     def running_sums(self, bounds: Array, decay: float) -> Iterator[Array]:
         """For each t in turn, every episode's ``c_t = decay · c_(t−1) + u_t``, in one array that is then reused.

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
@@ -16,6 +15,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.adam import Adam
 from sb3_pg_extras.policies.base import Extensions, Policy
 from sb3_pg_extras.policies.spaces import Observations, leaves, take
+from sb3_pg_extras.policies.structure import output_layer
 
 
 def predict_values(actor: Actor, observations: Observations) -> Array:
@@ -31,17 +31,11 @@ def predict_values(actor: Actor, observations: Observations) -> Array:
 def state_vectors(policy: Policy, observations: Observations) -> Array:
     """States as rows for a linear fit: flat and normalised, or the policy's own features where there are images."""
     if not any(map(is_image_space, leaves(policy.observation_space).values())):
-        return Extensions.encoder(policy)(observations).astype(float)
+        # A user's own features extractor may take NaN or infinity for "no reading".
+        return np.nan_to_num(Extensions.encoder(policy)(observations).astype(float), posinf=0, neginf=0)
     with th.no_grad():
         features = policy.pi_features_extractor(policy.prepare(obs_as_tensor(observations, policy.device)))
     return features.cpu().numpy().astype(float)
-
-
-def output_layer(policy: Policy) -> nn.Linear | None:
-    """The affine layer whose output is the value, if there is one."""
-    layer = policy.value_net
-    plain = type(policy).predict_values is ActorCriticPolicy.predict_values and type(layer) is nn.Linear
-    return layer if plain and layer.bias is not None and layer.weight.requires_grad else None
 
 
 def fit_critic(

@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
-from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial
+from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial, join
 from sb3_pg_extras.maths import Array, heads
 from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet
 from sb3_pg_extras.policies.base import Policy
@@ -76,16 +76,27 @@ class DenseActor(Actor):
         super().__init__(policy, {names[parameter]: parameter for parameter in ordered})
         self.encode = policy.encoder()
         self.dtype = policy.numpy_dtype
+        # The passes here work in the network's own units. Only actions and log σ come and go in the env's.
+        self.center, self.scale = np.zeros(self.n_stds), np.ones(self.n_stds)
+        if policy.scaler is not None:
+            self.center, self.scale = join([policy.scaler.center]), join([policy.scaler.scale])
+        self.log_scale = np.log(np.abs(self.scale))
 
     def head(self, theta: Array, outputs: Array, offsets: Array | None) -> heads.Head:
         """The action distributions at the network's outputs."""
         if self.n_stds:
-            return heads.Gaussian(np.hstack([outputs, np.broadcast_to(theta[: self.n_stds], outputs.shape)]))
+            log_std = self._log_std(theta).astype(outputs.dtype)
+            return heads.Gaussian(np.hstack([outputs, np.broadcast_to(log_std, outputs.shape)]))
         logits = outputs if offsets is None else outputs + offsets
         sizes = choice_sizes(self.policy.action_space)
         return heads.Categorical(logits, sizes) if sizes else heads.Bernoulli(logits)
 
+    def _log_std(self, theta: Array) -> Array:
+        return theta[: self.n_stds] - self.log_scale
+
     def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
+        if self.policy.scaler is not None:
+            actions = (actions - self.center) / self.scale
         return DenseScores(self, self.encode(observations), actions.astype(self.dtype), offsets)
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
@@ -122,7 +133,7 @@ class DenseActor(Actor):
             if rng is None:
                 noise = np.zeros(shape)
             elif self.n_stds:
-                noise = rng.standard_normal(shape) * np.exp(theta[: self.n_stds])
+                noise = rng.standard_normal(shape) * np.exp(self._log_std(theta))
             else:
                 noise = rng.gumbel(size=shape) if choice_sizes(self.policy.action_space) else rng.logistic(size=shape)
             yield from (noise + bias).astype(self.dtype)
@@ -137,13 +148,14 @@ class DenseActor(Actor):
         if isinstance(space, spaces.MultiBinary):
             return lambda outputs: (outputs > 0).astype(self.dtype)
         shape = (-1, *(space.shape or ()))
-        return lambda outputs: outputs.reshape(shape)
+        if (scaler := self.policy.scaler) is None:
+            return lambda outputs: outputs.reshape(shape)
+        center, scale = np.array([[self.center], [self.scale]], float if scaler.needs_float64 else self.dtype)
+        return lambda outputs: (outputs * scale + center).reshape(shape)
 
 
 class DenseScores(Scores):
     """One forward pass is cached; each product is then a forward-mode pass, a backward pass, or both."""
-
-    has_cheap_rows = True
 
     def __init__(self, actor: DenseActor, inputs: Array, actions: Array, offsets: Array | None) -> None:
         self.n_weights = actor.n_weights
@@ -197,10 +209,10 @@ class DenseScores(Scores):
         return np.hstack([tangent, np.broadcast_to(vector[:n_stds], tangent.shape)]) if n_stds else tangent
 
     def log_probs(self) -> Array:
-        return self._head.log_prob(self._actions)
+        return self._head.log_prob(self._actions) - float(self._actor.log_scale.sum())
 
     def entropy(self) -> Array:
-        return self._precise_head.entropy()
+        return self._precise_head.entropy() + self._actor.log_scale.sum()
 
     def sum(self, weights: Array) -> Array:
         return self._total(self._score, weights)
@@ -228,4 +240,8 @@ class DenseScores(Scores):
         theta = theta.astype(self._actor.dtype)
         outputs = self._net.forward(self._net.layers(theta[self._actor.n_stds :]), self._flows[0])[-1]
         old, new = self._precise_head, self._actor.head(theta, outputs.astype(float), self._offsets)
-        return Trial(new.log_prob(self._actions) - old.log_prob(self._actions), old.kl(new), new.entropy())
+        log_ratio = new.log_prob(self._actions) - old.log_prob(self._actions)
+        return Trial(log_ratio, old.kl(new), new.entropy() + self._actor.log_scale.sum())
+
+    def kl_to(self, other: "DenseScores") -> Array:
+        return self._precise_head.kl(other._precise_head)

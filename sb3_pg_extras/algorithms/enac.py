@@ -14,7 +14,7 @@ from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array, compatible
 from sb3_pg_extras.maths.likelihood_ratio import returns_to_go
-from sb3_pg_extras.maths.solvers import conjugate_gradients
+from sb3_pg_extras.maths.solvers import solve_matrix_free
 from sb3_pg_extras.policies.spaces import take
 
 
@@ -31,9 +31,9 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
     :param baseline_degree: φ is the polynomials of the start state up to this degree. ``"auto"`` takes whichever of
         0, 1 and 2 best predicts each return from the other episodes.
     :param regression: ``"least_squares"``, exact when γ = 1; ``"instrumented"``, exact for any γ, with more episodes
-        than weights; or ``"time_variant"``, with a baseline for each step in place of φ, and ``ridge`` as the damping
+        than weights; or ``"time_variant"``, with a baseline for each step in place of φ, exact for any γ
     :param damping: added to the curvature that scales the step, which caps its length where the policy saturates
-    :param cg_max_steps: the most Fisher-vector products in the time-variant solve
+    :param cg_max_steps: the most products in the time-variant solve
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     :param kwargs: see :class:`PolicyGradient`
     """
@@ -74,9 +74,9 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
             refuse_dense("The regression", min(n_weights, self.n_episodes), "a smaller n_episodes")
 
     def estimate(self, batch: Batch) -> Array:
-        if self.regression == "time_variant":
-            return self._time_variant(batch)
         scores = batch.scores.episode_sums(batch.discounts, batch.bounds)
+        if self.regression == "time_variant":
+            return self._time_variant(batch, self.ridge * np.square(scores, dtype=float).sum() / len(scores))
         instrumented = self.regression == "instrumented"
         instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
         basis = self._start_basis(batch)
@@ -94,12 +94,17 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
             )
         return basis
 
-    def _time_variant(self, batch: Batch) -> Array:
-        """The Fisher matrix's inverse times GPOMDP's estimate with the mean baseline."""
-        weights = batch.discounts / len(batch)
-        gradient = batch.scores.sum(
-            weights * returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=True)
-        )
-        return conjugate_gradients(
-            lambda x: batch.scores.fisher_product(x, weights), gradient, self.ridge, self.cg_max_steps
+    def _time_variant(self, batch: Batch, ridge: float) -> Array:
+        """Solve ``(Σ_t γ^t Cov(c_t, u_t) + κI) w = Σ_t γ^t Cov(c_t, r_t)``, where c_t sums the scores up to step t.
+
+        Centring across the episodes at each t is the same as fitting a baseline for each t together with w.
+        """
+
+        def covariance_with_scores(per_step: Array) -> Array:
+            to_go = returns_to_go(per_step, batch.bounds, self.gamma, mean_baseline=True)
+            return batch.scores.sum(batch.discounts * to_go)
+
+        target = covariance_with_scores(batch.rewards)
+        return solve_matrix_free(
+            lambda w: covariance_with_scores(batch.scores.dot(w)), target, ridge, self.cg_max_steps
         )

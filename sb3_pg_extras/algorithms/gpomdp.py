@@ -4,6 +4,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
+from sb3_pg_extras.actors.dense import is_dense
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
@@ -23,7 +24,8 @@ class GPOMDP(EpisodicAlgorithm):
     :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs
     :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
-        ``"none"``. Off the fast path the optimal one would take a backward pass a step, so the mean is used.
+        ``"none"``. Off the fast path the optimal one takes a backward pass for each step, so ``"auto"`` becomes
+        ``"mean"`` there and ``"optimal"`` on it. ``model.baseline`` says which.
     :param ent_coef: the weight of each step's entropy, in the reward's units
     :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
         needs it; leaving it out lets late steps count.
@@ -39,7 +41,7 @@ class GPOMDP(EpisodicAlgorithm):
         learning_rate: Scheduled | None = None,
         n_episodes: int = 10,
         gamma: float = 1.0,
-        baseline: str = "optimal",
+        baseline: str = "auto",
         ent_coef: float = 0.0,
         discount_scores: bool = True,
         normalize_gradient: bool = True,
@@ -55,9 +57,14 @@ class GPOMDP(EpisodicAlgorithm):
         if self.baseline != "none":
             self.require_episodes(2, "unless baseline='none', since a lone episode is its own baseline")
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.baseline == "auto":
+            self.baseline = "optimal" if is_dense(self.policy) else "mean"
+
     def estimate(self, batch: Batch) -> Array:
         weights = batch.discounts if self.discount_scores else np.ones(len(batch))
-        if self.baseline == "optimal" and batch.scores.has_cheap_rows:
+        if self.baseline == "optimal":
             # Without the factor γ^t, the discount moves from the rewards into the running sums.
             traces = batch.scores.running_sums(batch.bounds, decay=1.0 if self.discount_scores else self.gamma)
             rewards = pad_episodes(weights * batch.rewards, batch.bounds)

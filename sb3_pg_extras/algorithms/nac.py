@@ -44,7 +44,7 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
         weights
     :param gmres_max_steps: the most products in a matrix-free solve
     :param forgetting: the share of earlier batches' statistics that is kept. It needs the direct solve, trades bias for
-        variance, and holds the observation statistics fixed after the warm-up.
+        variance, and holds the observation statistics fixed after the first batch.
     :param discount_scores: whether step t's score carries the factor γ^t
     :param kwargs: see :class:`PolicyGradient`
     """
@@ -119,17 +119,22 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
 
     def _features(self, batch: Batch) -> tuple[Array, Array]:
         """``φ(s_t)`` and ``φ(s_t) − γ φ(s_(t+1))``, where φ is 0 after termination."""
-        here = self._phi(batch.observations)
+        states = np.vstack([self._states(batch.observations), self._states(batch.final_observations)])
+        # The features need inputs of ordinary size. Under forgetting they must also stay the same between batches.
+        if self.policy.normalizer is None and not self.forgetting:
+            states = features.standardised(states)
+        here, finals = np.split(self._phi(states), [len(batch)])
         after = np.roll(here, -1, axis=0)
-        after[batch.stops] = self._phi(batch.final_observations) * ~batch.terminated[:, None]
+        after[batch.stops] = finals * ~batch.terminated[:, None]
         return here, here - self.gamma * after
 
-    def _phi(self, observations: Observations) -> Array:
-        n_steps = self.n_steps * self.n_envs
+    def _states(self, observations: Observations) -> Array:
         if callable(self.critic_features):
-            states = np.asarray(self.critic_features(as_env_gives(observations, self.observation_space)), dtype=float)
-        else:
-            states = state_vectors(self.policy, observations)
+            return np.asarray(self.critic_features(as_env_gives(observations, self.observation_space)), dtype=float)
+        return state_vectors(self.policy, observations)
+
+    def _phi(self, states: Array) -> Array:
+        n_steps = self.n_steps * self.n_envs
         if self.critic_features == "auto":
             return features.value_features(states, budget=n_steps // _STEPS_PER_FEATURE)
         degree = 2 if self.critic_features == "quadratic" else 1

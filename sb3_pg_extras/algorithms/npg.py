@@ -1,7 +1,9 @@
 """Natural policy gradient (Kakade, 2001)."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
@@ -32,7 +34,7 @@ class NPG(ActorCriticAlgorithm):
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule
-    :param sub_sampling_factor: F uses every so-many-th state. The gradient and the KL always use all of them.
+    :param sub_sampling_factor: F uses one state in so many, drawn at random. The gradient and the KL use all.
     :param ent_coef: the weight of an entropy bonus
     :param discount_scores: whether step t's score carries the factor γ^t
     :param step_size: a number or a schedule gives the plain step ``θ += step_size · x``, with no limit on the KL
@@ -77,7 +79,11 @@ class NPG(ActorCriticAlgorithm):
         )
 
     def estimate(self, batch: Batch) -> Array:
-        weights, some = self.step_weights(batch), slice(None, None, self.sub_sampling_factor)
+        # A fixed stride could fall in step with the episodes, and see only their first states.
+        n_states = math.ceil(len(batch) / self.sub_sampling_factor)
+        weights, some = self.step_weights(batch), np.arange(len(batch))
+        if self.sub_sampling_factor > 1:
+            some = np.sort(self._stream("fisher").choice(len(batch), n_states, replace=False))
         scores = batch.scores if self.sub_sampling_factor == 1 else batch.scores_at(some)
         # Both sides are means under the same weights, so the damping means the same with and without γ^t.
         shares, gradient = _shares(weights[some]), self.policy_gradient(batch) / (weights.sum() or 1)

@@ -16,6 +16,7 @@ from sb3_pg_extras.maths.returns import spread
 
 # The learned σ stays within this factor of delta_std, either way: exploration neither dies nor explodes.
 _STD_RANGE = 100.0
+_REMEMBERED_PAIRS = 8
 
 
 class PGPE(PerturbationAlgorithm):
@@ -52,6 +53,7 @@ class PGPE(PerturbationAlgorithm):
     ) -> None:
         self.std_learning_rate = std_learning_rate
         self._log_std_growth: Array | float = 0.0
+        self._latest_pairs: list[list[float]] = []
         episodes = gamma, alive_bonus_offset, common_random_numbers, max_episode_length
         super().__init__(policy, env, learning_rate, n_delta, delta_std, n_top, *episodes, **kwargs)
 
@@ -69,7 +71,14 @@ class PGPE(PerturbationAlgorithm):
         rate, variance = self.lr_schedule(self._current_progress_remaining), np.square(self.noise_scale())
         natural = self.spread_out(batch.actor, variance) * direction
         step = fixed_step(batch.actor, rate * natural / spread(self.pairs(batch).returns))
-        noise, returns = self.all_pairs(batch)
-        change = self.std_learning_rate * perturbation.log_std_gradient(noise, returns) / (2 * spread(returns))
+        change = self.std_learning_rate * self._log_std_direction(*self.all_pairs(batch))
         self._log_std_growth = np.clip(self._log_std_growth + change, -np.log(_STD_RANGE), np.log(_STD_RANGE))
         return Step(step.moved, {"delta_std": float(np.mean(self.noise_scale()))})
+
+    def _log_std_direction(self, noise: Array, returns: Array) -> Array:
+        """A pair's baseline is the other pairs' mean return. A lone pair has none, so it takes the latest batches'."""
+        earlier = np.reshape(self._latest_pairs, (-1, 2))
+        if len(returns) == 1:
+            returns = np.vstack([returns, earlier])
+            self._latest_pairs = returns[:_REMEMBERED_PAIRS].tolist()
+        return perturbation.log_std_gradient(noise, returns) / (2 * spread(returns))

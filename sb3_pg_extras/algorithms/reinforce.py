@@ -50,6 +50,7 @@ class REINFORCE(EpisodicAlgorithm):
 
     def check_arguments(self) -> None:
         super().check_arguments()
+        self.baseline = "optimal" if self.baseline == "auto" else self.baseline
         if self.baseline != "none":
             self.require_episodes(2, "unless baseline='none', since a lone episode is its own baseline")
 

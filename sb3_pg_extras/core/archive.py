@@ -9,17 +9,18 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from sb3_pg_extras.core.migrations import FORMAT_VERSION, migrate
 from sb3_pg_extras.core.schedules import PYTHON, holds_bytecode
 from sb3_pg_extras.files import zip_path
-
-#: Raise this, with a migration in :meth:`Archive.algorithm`, when a release changes what a saved entry means.
-FORMAT_VERSION = 1
 
 Source = str | os.PathLike | io.BufferedIOBase
 
 
 class Archive(io.BytesIO):
-    """A whole, undamaged SB3 zip in memory. ``data`` is its JSON, with the pickled entries still encoded."""
+    """A whole, undamaged SB3 zip in memory, in the present format.
+
+    ``data`` is its JSON, with the pickled entries still encoded.
+    """
 
     def __init__(self, source: Source) -> None:
         if isinstance(source, str | os.PathLike):
@@ -44,6 +45,19 @@ class Archive(io.BytesIO):
         # SB3's classes carry along the statistics that the command gave them, even once they have trained on.
         if self.data.get("vec_normalize_steps") not in (None, self.data.get("num_timesteps")):
             self.data["vec_normalize"] = None
+        if self.data.get("format_version") in range(1, FORMAT_VERSION):
+            self._replace_data(migrate(self.data))
+
+    def _replace_data(self, data: dict[str, Any]) -> None:
+        """Change the zip itself, since SB3's ``load`` reads that."""
+        with zipfile.ZipFile(self) as old:
+            members = {name: old.read(name) for name in old.namelist()} | {"data": json.dumps(data).encode()}
+        self.seek(0)
+        self.truncate()
+        with zipfile.ZipFile(self, "w") as new:
+            for name, content in members.items():
+                new.writestr(name, content)
+        self.data = data
 
     def algorithm(self) -> str:
         """The name of the class that saved it, once it is known to be in a format that this release reads."""

@@ -11,7 +11,7 @@ from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_pg_extras.actors.base import Actor, Scores
 from sb3_pg_extras.actors.critic import predict_values
-from sb3_pg_extras.core.rollout import Rollout
+from sb3_pg_extras.collection.rollouts import Rollout
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import discounted_sums, td_advantages
 from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
@@ -30,6 +30,7 @@ class Batch:
     :param terminated: for each episode, whether it ended for good and not by a time limit or the rollout's end
     :param final_observations: for each episode that did not terminate, the observation after its last step
     :param offsets: what the action masks add to the logits
+    :param episode_numbers: for each whole episode, its number in the plan, which says what weights played it
     """
 
     actor: Actor
@@ -45,6 +46,7 @@ class Batch:
     terminated: Array
     final_observations: Observations
     offsets: Array | None
+    episode_numbers: Array
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -59,7 +61,7 @@ class Batch:
         """The policy at these steps: sums of ∇ log π, and Fisher-vector products."""
         return self.scores_at(slice(None))
 
-    def scores_at(self, steps: slice) -> Scores:
+    def scores_at(self, steps: slice | Array) -> Scores:
         """The policy at some of the steps."""
         offsets = None if self.offsets is None else self.offsets[steps]
         return self.actor.at(take(self.observations, steps), self.actions[steps], offsets)
@@ -109,7 +111,7 @@ def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor,
         )
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * rollout.truncated
-    log_probs = actor.at(rollout.observations, rollout.actions, rollout.offsets).log_probs()
+    log_probs = actor.at(rollout.observations, rollout.actions, rollout.mask_logits).log_probs()
 
     def columns(flat: Array) -> Array:
         return flat.reshape(n_columns, -1, *flat.shape[1:]).swapaxes(0, 1)
@@ -128,9 +130,11 @@ def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor,
 def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
     actions, rewards, starts, values, log_probs = fields
     buffer.reset()
+    # The buffer has the types of the spaces. Those cannot always hold what the policy saw and drew, as when a Box of
+    # integers is normalised, or its actions are drawn from a Gaussian.
+    buffer.observations = map_leaves(_wide_enough, buffer.observations, obs)
     if isinstance(buffer.action_space, spaces.Box):
-        # In a Box of integers or half floats, the action as drawn would not fit the buffer's type.
-        buffer.actions = buffer.actions.astype(np.promote_types(buffer.actions.dtype, actions.dtype))
+        buffer.actions = _wide_enough(buffer.actions, actions)
     if type(buffer).add not in (RolloutBuffer.add, DictRolloutBuffer.add):
         for t in range(buffer.buffer_size):
             buffer.add(take(obs, t), actions[t], rewards[t], starts[t], th.tensor(values[t]), th.tensor(log_probs[t]))
@@ -146,6 +150,10 @@ def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
     for target, field in zip(targets, (obs, *fields), strict=True):
         map_leaves(lambda into, new: np.copyto(into, new.reshape(into.shape), casting="unsafe"), target, field)
     buffer.pos, buffer.full = buffer.buffer_size, True
+
+
+def _wide_enough(array: Array, values: Array) -> Array:
+    return array.astype(np.promote_types(array.dtype, values.dtype), copy=False)
 
 
 def _add_advantages(buffer: RolloutBuffer, last_values: Array, dones: Array) -> None:
@@ -186,7 +194,8 @@ def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
         bounds=bounds,
         terminated=rollout.terminated,
         final_observations=rollout.final_observations,
-        offsets=rollout.offsets,
+        offsets=rollout.mask_logits,
+        episode_numbers=rollout.episodes,
         **fields,
     )
 

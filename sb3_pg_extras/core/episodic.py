@@ -7,28 +7,14 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.rollout import Wave
 from sb3_pg_extras.core.schedules import Scheduled
 
 #: The default of ``max_episode_length``: above the 27,000 steps of an Atari episode, and reached in seconds.
 MAX_EPISODE_LENGTH = 50_000
-
-_WARM_UP_EPISODES = 4
-
-
-def episodes_wave(model: PolicyGradient, actor: Actor, rng: np.random.Generator, n_episodes: int, cap: int) -> Wave:
-    """Episodes shared evenly among the envs. Those left over go to envs drawn at random, so that all count alike."""
-    quota = np.full(model.n_envs, n_episodes // model.n_envs)
-    quota[rng.permutation(model.n_envs)[: n_episodes % model.n_envs]] += 1
-    return Wave(actor.sampler(rng), cap, quota)
-
-
-def warm_up_episodes(model: PolicyGradient, actor: Actor, rng: np.random.Generator, at_most: int, cap: int) -> Wave:
-    """A few episodes, and never more than a batch."""
-    return episodes_wave(model, actor, rng, min(at_most, max(model.n_envs, _WARM_UP_EPISODES)), cap)
 
 
 class EpisodicAlgorithm(PolicyGradient):
@@ -54,11 +40,9 @@ class EpisodicAlgorithm(PolicyGradient):
         self.n_episodes, self.max_episode_length = n_episodes, max_episode_length
         super().__init__(policy, env, learning_rate, gamma, **kwargs)
 
-    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[Wave]:
-        return [episodes_wave(self, actor, rng, self.n_episodes, self.max_episode_length)]
-
-    def warm_up_wave(self, actor: Actor, rng: np.random.Generator) -> Wave:
-        return warm_up_episodes(self, actor, rng, self.n_episodes, self.max_episode_length)
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
+        episodes = share_episodes(self.n_episodes, self.n_envs, rng)
+        return [CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)]
 
     def require_episodes(self, least: int, reason: str) -> None:
         """Raise a ValueError if a batch has fewer episodes than this."""

@@ -1,6 +1,5 @@
 """Methods that learn from fixed-length rollouts."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,18 +9,18 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.actors.critic import fit_critic
+from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.batch import Batch
 from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.rollout import Wave
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import centred, spread
 
-_WARM_UP_STEPS = 256
-_FEWEST_WARM_UP_STEPS = 16
+# Advantages that spread by less than this share of one step's reward may be nothing but the critic's errors.
+_CRITIC_ERRORS = 0.25
 
 
 class FixedLengthAlgorithm(PolicyGradient):
@@ -48,12 +47,8 @@ class FixedLengthAlgorithm(PolicyGradient):
         self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
         super().__init__(policy, env, learning_rate, gamma, **kwargs)
 
-    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[Wave]:
-        return [Wave(actor.sampler(rng, sde_period=self.sde_sample_freq), self.n_steps)]
-
-    def warm_up_wave(self, actor: Actor, rng: np.random.Generator) -> Wave:
-        n_steps = max(min(self.n_steps, math.ceil(_WARM_UP_STEPS / self.n_envs)), _FEWEST_WARM_UP_STEPS)
-        return Wave(actor.sampler(rng, sde_period=self.sde_sample_freq), n_steps)
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
+        return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
 
     def step_weights(self, batch: Batch) -> Array:
         """``[γ^t] / n``: each step's weight in a mean over the batch."""
@@ -112,6 +107,16 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         if self.ent_coef:
             gradient += self.ent_coef * unit * batch.scores.entropy_gradient(weights)
         return gradient
+
+    def _can_learn_from(self, batch: Batch) -> bool:
+        """False once every step pays the same, no episode terminates, and the critic expects just that.
+
+        So it is with a pole that no longer falls. The advantages are then only the critic's errors, which a step of
+        the usual size would follow until the policy collapses.
+        """
+        is_uneventful = np.ptp(batch.rewards) == 0 and not batch.terminated.any()
+        is_solved = is_uneventful and batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
+        return super()._can_learn_from(batch) and bool(self.ent_coef or not is_solved)
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         logs = {"explained_variance": explained_variance(batch.values, batch.returns)}

@@ -10,24 +10,24 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
-from torch import nn
 
-from sb3_pg_extras.actors.base import assign, join
-from sb3_pg_extras.actors.critic import output_layer
 from sb3_pg_extras.actors.dense import is_dense
+from sb3_pg_extras.collection.plans import draw_seed
+from sb3_pg_extras.collection.vec_normalize import normalized_members
 from sb3_pg_extras.core.arguments import RULES, checked, refuse_unknown
 from sb3_pg_extras.core.schedules import Scheduled, value_at
-from sb3_pg_extras.core.vec_normalize import normalizes_observations
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies import POLICIES
-from sb3_pg_extras.policies.base import Policy, extended
+from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.building import build_policy, normalize_observations, scale_actions
 from sb3_pg_extras.policies.spaces import Observations, check_supported
-from sb3_pg_extras.policies.structure import count_weights, refuse_inconsistent, shrink_first_layers
+from sb3_pg_extras.policies.structure import count_weights
 
 PolicyName = str | type[ActorCriticPolicy]
 
@@ -40,6 +40,7 @@ class Model(OnPolicyAlgorithm):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict(POLICIES)
     policy: Policy
+    policy_class: type[ActorCriticPolicy]
     #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
     bootstraps: ClassVar[bool] = False
     #: The size of the first hidden layers' initial weights on normalised observations, as a share of SB3's.
@@ -61,7 +62,9 @@ class Model(OnPolicyAlgorithm):
         learning_rate: Scheduled | None,
         gamma: float,
         *,
-        normalize_observations: bool = True,
+        normalize_observations: bool | str = "auto",
+        action_center: ArrayLike | None = None,
+        action_scale: ArrayLike | None = None,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
@@ -81,10 +84,10 @@ class Model(OnPolicyAlgorithm):
             env = maybe_make_env(env, verbose)
             check_supported(env.observation_space, env.action_space)
         self.normalize_observations = normalize_observations
+        self.action_center, self.action_scale = action_center, action_scale
         self._chooses_device = device == "auto"
         self._entropy: int | None = None
         self._n_rollouts = self._n_failures = 0
-        self._fresh_weights: int | None = None
         super().__init__(
             policy,
             env,
@@ -162,38 +165,17 @@ class Model(OnPolicyAlgorithm):
         )
 
     def _build_policy(self) -> None:
-        policy_class = extended(self.policy_class)
-        # The optimiser's rate is set at each update, so a saved schedule need not run here.
-        self.policy = policy_class(
-            self.observation_space, self.action_space, lambda _: 0.0, use_sde=self.use_sde, **self.policy_kwargs
+        policy = self.policy = build_policy(
+            self.policy_class, self.observation_space, self.action_space, self.use_sde, self.policy_kwargs
         )
-        self.policy.set_training_mode(False)
-        refuse_inconsistent(self.policy)
-        if not self.use_sde and "log_std_init" not in self.policy_kwargs:
-            _narrow_exploration(self.policy)
-        if self._fresh_weights is None and normalizes_observations(self.env):
-            self.normalize_observations = False
-        if self.normalize_observations:
-            self.policy.add_normalizer()
-        if self.policy.ortho_init:
-            shrink_first_layers(self.policy, self.first_layer_scale)
-        if (layer := output_layer(self.policy)) is not None:
-            # A critic that starts at 0 has no scale of its own to drown small rewards in.
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
-        if self._fresh_weights is None:
-            self._fresh_weights = self._checksum()
-        if self._chooses_device and count_weights(self.policy) < _SMALL_POLICY and is_dense(self.policy):
+        scale_actions(policy, self.action_center, self.action_scale, "log_std_init" in self.policy_kwargs)
+        # A trained model's statistics come with its weights, whatever the env that it is loaded onto.
+        done_elsewhere = [] if self._n_rollouts else normalized_members(self.env)
+        normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_scale)
+        self.normalize_observations = policy.normalizer is not None
+        if self._chooses_device and count_weights(policy) < _SMALL_POLICY and is_dense(policy):
             self.device = th.device("cpu")
-        self.policy.to(self.device)
-
-    def _checksum(self) -> int:
-        return zlib.crc32(join(self.policy.parameters()).astype(np.float32).tobytes())
-
-    def _needs_warm_up(self) -> bool:
-        """Setting the statistics changes what the weights mean, which is harmless only while they are random."""
-        normalizer = self.policy.normalizer
-        return normalizer is not None and bool(normalizer.count == 0) and self._checksum() == self._fresh_weights
+        policy.to(self.device)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own stream, the env, and, as SB3 does, the global generators."""
@@ -204,7 +186,7 @@ class Model(OnPolicyAlgorithm):
             self._entropy = int(np.random.randint(2**31))
         if seed is not None and self.env is not None and self._n_rollouts:
             # A resumed run should not meet the first run's start states again.
-            self.env.seed(int(self._stream("env").integers(2**31)))
+            self.env.seed(draw_seed(self._stream("env")))
         self._probe_stream = self._stream("probe")
 
     def _stream(self, purpose: str) -> np.random.Generator:
@@ -234,19 +216,6 @@ class Model(OnPolicyAlgorithm):
             )
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
-
-
-def _narrow_exploration(policy: Policy) -> None:
-    """Start σ at half the action's largest size, if that is below SB3's 1: wider noise is mostly clipped away."""
-    space, log_std = policy.action_space, getattr(policy, "log_std", None)
-    if (
-        isinstance(space, spaces.Box)
-        and log_std is not None
-        and log_std.numel() == space.low.size
-        and not log_std.any()
-    ):
-        size = np.maximum(np.abs(space.low, dtype=float), np.abs(space.high, dtype=float)).ravel()
-        assign([log_std], np.log(np.where(size > 0, np.minimum(size / 2, 1), 1)))
 
 
 def _check_policy(policy: PolicyName, aliases: dict[str, type[BasePolicy]]) -> None:

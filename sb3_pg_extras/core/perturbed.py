@@ -1,21 +1,21 @@
 """Methods that learn from episodes under perturbed weights."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
-from sb3_pg_extras.actors.base import Actor, Sampler
+from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection.plans import CollectionPlan, Perturbations, draw_seed, share_pairs
+from sb3_pg_extras.collection.vec_normalize import normalized_members
 from sb3_pg_extras.core.arguments import SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.batch import Batch
-from sb3_pg_extras.core.episodic import warm_up_episodes
 from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.rollout import Wave
 from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
@@ -104,32 +104,42 @@ class PerturbationAlgorithm(PolicyGradient):
         vector[self.perturbed(actor)] = values
         return vector
 
-    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterator[Wave]:
-        """A VecEnv's own reset takes no seed, so pairs run in waves: each env plays θ + σε, and then θ − σε."""
-        theta, scale = actor.read(), self.noise_scale()
-        self._noise = self.draw_noise(rng, int(self.perturbed(actor).sum()))
-        for first in range(0, len(self._noise), self.n_envs):
-            changes = [self.spread_out(actor, scale * noise) for noise in self._noise[first : first + self.n_envs]]
-            quota = (np.arange(self.n_envs) < len(changes)).astype(int)
-            seeds = rng.integers(2**31 - self.n_envs, size=2).tolist()
-            for sign, seed in zip((1, -1), seeds[:1] * 2 if self.common_random_numbers else seeds, strict=True):
-                # Spawned, because a generator seeded with the same number would repeat the env's own draws.
-                streams = np.random.default_rng(seed).spawn(len(changes)) if not self.deterministic else repeat(None)
-                samplers = [
-                    actor.sampler(own, theta + sign * change) for own, change in zip(streams, changes, strict=False)
-                ]
-                if len(samplers) < self.n_envs:
-                    samplers.append(actor.sampler(None))
-                yield Wave(_one_each(samplers), self.max_episode_length, quota, seed)
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
+        perturbed = self.perturbed(actor)
+        self._noise = self.draw_noise(rng, int(perturbed.sum()))
+        episodes, seeds = share_pairs(len(self._noise), self.n_envs), []
+        if self.common_random_numbers:
+            seeds = [draw_seed(rng) for _ in range(len(episodes[0]) // 2 + 1)]
+            # The envs have started their next episodes already, from a seed that the last plan gave them.
+            seeds[0] = seeds[0] if self._env_seed is None or self._last_obs is None else self._env_seed
+        perturbations = Perturbations(self._noise, self.noise_scale(), perturbed, self.deterministic, seeds)
+        return [CollectionPlan(draw_seed(rng), None, episodes, self.max_episode_length, perturbations=perturbations)]
 
-    def warm_up_wave(self, actor: Actor, rng: np.random.Generator) -> Wave:
-        return warm_up_episodes(self, actor, rng, 2 * self.n_delta, self.max_episode_length)
+    def train(self) -> None:
+        # VecNormalize's statistics move between the two episodes of a pair, so there equal starts look different.
+        if self.common_random_numbers and not normalized_members(self.env):
+            self._report_shared_starts(self._batch())
+        super().train()
+
+    def _report_shared_starts(self, batch: Batch) -> None:
+        starts = take(batch.observations, batch.bounds[np.argsort(batch.episode_numbers)])
+        members = starts.values() if isinstance(starts, dict) else [starts]
+        shared = np.all(
+            [(part[::2] == part[1::2]).reshape(len(self._noise), -1).all(axis=1) for part in members], axis=0
+        )
+        self.logger.record("rollout/shared_starts", float(shared.mean()))
+        if not shared.all():
+            warnings.warn(
+                "The two episodes of a pair began with different observations, though they had the same seed. The "
+                "estimate stays unbiased, but is noisier: let the env draw from self.np_random after "
+                "super().reset(seed=seed), or set common_random_numbers=False",
+                stacklevel=2,
+            )
 
     def all_pairs(self, batch: Batch) -> Pairs:
         """Every pair of the batch."""
         returns = batch.episode_returns + self.alive_bonus_offset * batch.episode_totals(batch.discounts)
-        groups = np.split(returns, range(2 * self.n_envs, len(returns), 2 * self.n_envs))
-        return Pairs(self._noise, np.vstack([group.reshape(2, -1).T for group in groups]))
+        return Pairs(self._noise, returns[np.argsort(batch.episode_numbers)].reshape(-1, 2))
 
     def pairs(self, batch: Batch) -> Pairs:
         """The ``n_top`` best pairs."""
@@ -139,16 +149,3 @@ class PerturbationAlgorithm(PolicyGradient):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_noise"]
-
-
-def _one_each(samplers: Sequence[Sampler]) -> Sampler:
-    """Sampler i acts in env i, and the last one in all the rest."""
-    if len(samplers) == 1:
-        return samplers[0]
-    envs = [slice(index, index + 1) for index in range(len(samplers) - 1)] + [slice(len(samplers) - 1, None)]
-
-    def sample(obs: Observations, offsets: Array | None) -> Array:
-        parts = zip(samplers, envs, strict=True)
-        return np.concatenate([act(take(obs, rows), None if offsets is None else offsets[rows]) for act, rows in parts])
-
-    return sample

@@ -18,11 +18,13 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 from typing_extensions import Self
 
-from sb3_pg_extras.core.archive import FORMAT_VERSION, Archive, Source
+from sb3_pg_extras.collection.envs import mask_reader
+from sb3_pg_extras.collection.vec_normalize import read_statistics, with_statistics
+from sb3_pg_extras.core.archive import Archive, Source
 from sb3_pg_extras.core.arguments import refuse_unknown
+from sb3_pg_extras.core.migrations import FORMAT_VERSION
 from sb3_pg_extras.core.model import Model
 from sb3_pg_extras.core.schedules import PYTHON, SCHEDULED, SavedSchedule
-from sb3_pg_extras.core.vec_normalize import read_statistics, with_statistics
 from sb3_pg_extras.files import write_atomically
 from sb3_pg_extras.policies import POLICIES
 
@@ -58,7 +60,7 @@ class SavedModel(Model):
         entries = vars(saved)
         entries.update(self._last_complete or {})
         entries.update(algorithm=type(self).__name__, format_version=FORMAT_VERSION, python=PYTHON)
-        entries.update(user_class=self.user_class_name())
+        entries.update(user_class=self.user_class_name(), needs_masks=self.policy.needs_masks)
         entries.update(env_id=self.env_id, env_config=self.env_config, vec_normalize=self._statistics())
         if self.policy_class in POLICIES.values():
             entries["policy_class"] = self.policy_class.__name__
@@ -84,6 +86,7 @@ class SavedModel(Model):
     def _setup_model(self) -> None:
         super()._setup_model()
         _LIVE_MODELS.add(self)
+        self.policy.needs_masks = vars(self).pop("needs_masks", False)
         self._note_env_id()
 
     def _note_env_id(self) -> None:
@@ -91,6 +94,7 @@ class SavedModel(Model):
         if self.env is None:
             return
         self.env_config = None
+        self.policy.needs_masks = self.policy.needs_masks and mask_reader(self.env) is not None
         # Asking a worker process for a spec that it cannot pickle would kill it.
         if isinstance(envs := self.env.unwrapped, DummyVecEnv):
             self.env_id = getattr(envs.envs[0].unwrapped.spec, "id", None)
@@ -124,6 +128,8 @@ class SavedModel(Model):
         """
         refuse_unknown(cls.__name__, kwargs, cls.argument_names() - {"policy", "_init_setup_model"})
         archive = Archive(path)
+        for name in kwargs.keys() & {"action_center", "action_scale"}:
+            raise ValueError(f"{name} is part of the saved policy, and another would change its actions: leave it out")
         if archive.algorithm() not in cls._loadable_names():
             raise ValueError(
                 f"{archive.name} was saved by {archive.algorithm()}, not {cls.__name__}: use sb3_pg_extras.load(path), "
@@ -180,7 +186,6 @@ class SavedModel(Model):
         weights: Any = parameters["policy"]
         _refuse_mismatch(archive.name, weights, model.policy.state_dict())
         model.policy.load_state_dict(weights)
-        model._fresh_weights = -1
         model._may_get_raw_observations = _needs_normalized(archive) and not _has_vec_normalize(env)
         return model
 
@@ -243,7 +248,7 @@ def _replacements(archive: Archive, custom_objects: dict[str, Any]) -> dict[str,
 def _refuse_mismatch(name: str, saved: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> None:
     for key in sorted(saved.keys() | own.keys()):
         there, here = (tuple(weights[key].shape) if key in weights else "absent" for weights in (saved, own))
-        if there != here and not key.startswith("normalizer."):
+        if there != here and not key.startswith(("normalizer.", "scaler.")):
             raise ValueError(
                 f"The shape of {key} is {there} in {name} and {here} in this policy: "
                 "leave out policy_kwargs, so that the saved ones are used"

@@ -80,5 +80,9 @@ def kl_step(
             accepted = trial.kl.mean() <= target_kl and (improves is None or improves(trial))
         if accepted:
             batch.actor.write(candidate)
-            return Step(True, {"kl_divergence_loss": float(trial.kl.mean()), "is_line_search_success": 1.0}), trial
-    return Step(False, {"kl_divergence_loss": 0.0, "is_line_search_success": 0.0}), None
+            return Step(True, _kl_logs(float(trial.kl.mean()), target_kl, True)), trial
+    return Step(False, _kl_logs(0.0, target_kl, False)), None
+
+
+def _kl_logs(kl: float, target_kl: float, accepted: bool) -> dict[str, float]:
+    return {"kl_divergence_loss": kl, "target_kl": target_kl, "is_line_search_success": float(accepted)}

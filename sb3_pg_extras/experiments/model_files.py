@@ -9,9 +9,9 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_pg_extras.collection.vec_normalize import read_statistics, write_statistics
 from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.core.vec_normalize import read_statistics, write_statistics
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS

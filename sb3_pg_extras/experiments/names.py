@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_pg_extras
-from sb3_pg_extras.core.arguments import counterpart
+from sb3_pg_extras.core.arguments import explain_foreign
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.errors import blame, nearest, require, suggestion
 from sb3_pg_extras.registry import ALGORITHMS
@@ -108,7 +108,8 @@ def check_keywords(given: Iterable[str], function: Callable[..., Any], also: Ite
     valid = keywords(function)
     if valid is not None:
         valid += also
+        is_ours = isinstance(function, type) and issubclass(function, PolicyGradient)
         for key in given:
             if key not in valid:
-                remedy = suggestion(counterpart(key, valid) or key, valid)
+                remedy = (is_ours and explain_foreign(key, valid)) or suggestion(key, valid)
                 raise ValueError(f"unknown key {key!r} for {function.__name__}; {remedy}")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from sb3_pg_extras.maths import Array, Product
-from sb3_pg_extras.maths.features import polynomial
+from sb3_pg_extras.maths.features import polynomial, standardised
 from sb3_pg_extras.maths.returns import centred
 from sb3_pg_extras.maths.solvers import ridge_regression
 
@@ -14,6 +14,8 @@ from sb3_pg_extras.maths.solvers import ridge_regression
 _VALUE_RIDGE = 1e-6
 # Below this share of the rewards, what the value features leave unexplained is an artefact of that ridge.
 _UNEXPLAINED = 1e-3
+# A baseline that nobody asked for has at most this many features, since fitting it takes their number squared.
+_MOST_FEATURES = 512
 
 
 def start_basis(starts: Array, degree: int) -> Array | None:
@@ -25,7 +27,7 @@ def start_basis(starts: Array, degree: int) -> Array | None:
     # The bound spares building a great many monomials; one-hot states have far fewer independent ones.
     if math.comb(varying.shape[1] + degree, degree) > 10 * len(starts):
         return None
-    basis = orth(polynomial(centred(varying) / varying.std(axis=0), degree if varying.size else 0), rcond=1e-6)
+    basis = orth(polynomial(standardised(varying), degree if varying.size else 0), rcond=1e-6)
     return basis if basis.shape[1] + 2 <= len(starts) else None
 
 
@@ -36,7 +38,8 @@ def best_start_basis(starts: Array, returns: Array) -> Array:
         leverage = np.square(basis).sum(axis=1)
         return float(np.square(unexplained(basis, returns) / np.maximum(1 - leverage, 1e-12)).sum())
 
-    bases = [start_basis(starts, degree) for degree in range(3)]
+    n_dims = int((np.ptp(starts, axis=0) > 0).sum())
+    bases = [start_basis(starts, degree) for degree in range(3) if math.comb(n_dims + degree, degree) <= _MOST_FEATURES]
     return min((basis for basis in bases if basis is not None), key=error)
 
 

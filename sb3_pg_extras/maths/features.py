@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.returns import centred
 
 
 def polynomial(points: Array, degree: int) -> Array:
@@ -15,6 +16,13 @@ def polynomial(points: Array, degree: int) -> Array:
         factors = list(itertools.combinations_with_replacement(range(points.shape[1]), power))
         columns.append(points[:, factors].prod(axis=2))
     return np.hstack(columns)
+
+
+def standardised(points: Array) -> Array:
+    """Each column with a mean of 0 and a standard deviation of 1; a constant one is 0."""
+    offsets = centred(points)
+    deviations = offsets.std(axis=0)
+    return offsets / np.where(deviations > 0, deviations, 1)
 
 
 def grid(n_dims: int, size: int) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.maths.returns import centred
+from sb3_pg_extras.maths.likelihood_ratio import less_mean_of_others
 from sb3_pg_extras.maths.solvers import ridge_regression
 
 
@@ -30,5 +30,10 @@ def regression_gradient(noise: Array, returns: Array, std: float, ridge: float) 
 
 
 def log_std_gradient(noise: Array, returns: Array) -> Array:
-    """PGPE's ``(1/(M−1)) Σ (m − mean m)(ε² − 1)``, where m is a pair's mean return; zero for one pair."""
-    return centred(returns.mean(axis=1)) @ (np.square(noise) - 1) / max(len(noise) - 1, 1)
+    """PGPE's ``(1/M) Σ (m − b)(ε² − 1)``, where m is a pair's mean return and b that of all the other pairs.
+
+    ``returns`` may go on with earlier pairs, which count only in b. It is zero if there is no other pair.
+    """
+    if len(returns) == 1:
+        return np.zeros(noise.shape[1])
+    return less_mean_of_others(returns.mean(axis=1))[: len(noise)] @ (np.square(noise) - 1) / len(noise)

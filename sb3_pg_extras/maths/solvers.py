@@ -1,9 +1,12 @@
 """Linear solves."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, gmres
+from scipy.sparse.linalg import LinearOperator, gmres, lsqr
 
 from sb3_pg_extras.maths import Array, Product
+
+# Up to this many unknowns a regression is solved directly. That takes size³ operations, so larger ones iterate.
+_FEW_UNKNOWNS = 128
 
 
 def conjugate_gradients(product: Product, target: Array, damping: float, max_steps: int) -> Array:
@@ -47,9 +50,11 @@ def ridge_regression(rows: Array, targets: Array, relative_ridge: float) -> Arra
     With fewer rows than columns it solves the equal, smaller system ``X'(XX' + κI)⁻¹ y``.
     """
     rows = np.asarray(rows, dtype=np.float64)
+    ridge = relative_ridge * np.vdot(rows, rows) / len(rows)
+    if min(rows.shape) > _FEW_UNKNOWNS:
+        return lsqr(rows, targets, damp=np.sqrt(ridge), atol=1e-8, btol=1e-8, iter_lim=4 * min(rows.shape))[0]
     dual = len(rows) < rows.shape[1]
     gram = rows @ rows.T if dual else rows.T @ rows
-    ridge = relative_ridge * np.trace(gram) / len(rows)
     # Least squares, since with no ridge the matrix may be singular.
     solved = np.linalg.lstsq(gram + ridge * np.eye(len(gram)), targets if dual else targets @ rows, rcond=1e-12)[0]
     return solved @ rows if dual else solved

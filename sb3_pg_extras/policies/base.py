@@ -1,6 +1,7 @@
-"""SB3's actor-critic policies, with an observation normaliser, action masks, and spaces that do not count from 0."""
+"""SB3's actor-critic policies, with normalised observations, scaled actions, masks, and any first index."""
 
 import functools
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common import policies as sb3
-from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.distributions import Distribution, StateDependentNoiseDistribution
 from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
 
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.normalizer import Normalizer
+from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
+from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
 from sb3_pg_extras.policies.spaces import (
     Observations,
     batch_size,
@@ -36,10 +40,15 @@ class Extensions(sb3.BasePolicy):
 
     #: False where the actor has no bias to take up a shift of the observations.
     centers_observations = True
+    #: False if the user's subclass made the output layer or the distribution.
+    has_stock_head = True
+    #: True once the policy has trained with action masks. It has then never learned to avoid the forbidden actions.
+    needs_masks = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.normalizer: Normalizer | None = None
+        self.scaler: ActionScaler | None = None
 
     @property
     def numpy_dtype(self) -> np.dtype:
@@ -62,14 +71,31 @@ class Extensions(sb3.BasePolicy):
             and (stock or np.issubdtype(space.dtype, np.floating))
         }
 
+    def set_scaler(self, scaler: ActionScaler | None) -> None:
+        """Map the network's outputs to the env's units with this; None takes them as they are."""
+        self.scaler = scaler and scaler.to(self.device)
+        if type(self.action_dist) in (StateDependentNoiseDistribution, ScaledNoise):
+            self.action_dist: Any = ScaledNoise(self.action_dist, self.scaler)
+
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        """As in torch. Weights that come without statistics were trained on raw observations, and go on so."""
+        """As in torch. Weights that come without statistics or a scaler were trained without them, and go on so."""
+        is_whole = dict(self.named_parameters()).keys() <= state_dict.keys()
+        if "normalizer.low" not in state_dict and state_dict.get("normalizer.count", 1) == 0:
+            # In format 1, empty statistics may stand beside trained weights.
+            state_dict = {name: entry for name, entry in state_dict.items() if not name.startswith("normalizer.")}
         if "normalizer.count" in state_dict:
             if self.normalizer is None:
                 self.add_normalizer()
-        elif self.normalizer is not None and dict(self.named_parameters()).keys() <= state_dict.keys():
-            identity = Normalizer(self._vectors(), self.centers_observations)
-            state_dict = {**state_dict, **identity.state_dict(prefix="normalizer.")}
+        elif is_whole and self.normalizer is not None:
+            self.normalizer = None
+            # A normaliser that changes nothing yet, so that training can take up statistics from here on.
+            if self.has_stock_head:
+                identity = self.normalizer = Normalizer(self._vectors(), self.centers_observations).to(self.device)
+                state_dict = {**state_dict, **identity.state_dict(prefix="normalizer.")}
+        if "scaler.scale" in state_dict and isinstance(self.action_space, spaces.Box):
+            self.set_scaler(self.scaler or ActionScaler(self.action_space))
+        elif is_whole:
+            self.set_scaler(None)
         return super().load_state_dict(state_dict, strict, assign)
 
     def prepare(self, obs: Observations) -> Observations:
@@ -79,12 +105,13 @@ class Extensions(sb3.BasePolicy):
         for key, space in leaves(self.observation_space).items():
             values = leaf(obs, key)
             if self.normalizer is not None and key in self.normalizer.spans:
-                values = self.normalizer(values if space.dtype == np.float64 else values.float(), key)
+                values = self.normalizer(values, key)
             elif not is_vector(space):
                 if np.any(first_value(space)):
                     values = values - th.as_tensor(first_value(space), device=values.device)
                 values = preprocess_obs(values, space, self.normalize_images)
-            prepared[key] = values.to(dtype)
+            # A copy, since a user's extractor may work in place, and the tensor may share the batch's memory.
+            prepared[key] = values.to(dtype, copy=values is leaf(obs, key))
         return prepared.get(None, prepared)
 
     def extract_features(self, obs: Observations, features_extractor: Any = None) -> Any:
@@ -98,8 +125,8 @@ class Extensions(sb3.BasePolicy):
         def member_encoder(key: str | None, space: spaces.Space) -> Callable[[Array], Array]:
             if self.normalizer is None or key not in spans:
                 return lambda values: flatten(values, space).astype(dtype, copy=False)
-            shift, scale = (part[None, spans[key]] for part in self.normalizer.affine())
-            return lambda values: ((values.reshape(len(values), -1) - shift) / scale).astype(dtype, copy=False)
+            applied = self.normalizer.as_applied(self.normalizer.input_map())
+            return _standardizer(InputMap(*(part[None, spans[key]] for part in applied)), dtype)
 
         members = {key: member_encoder(key, space) for key, space in leaves(self.observation_space).items()}
         if None in members:
@@ -116,6 +143,11 @@ class Extensions(sb3.BasePolicy):
     ) -> tuple[Array, tuple[Array, ...] | None]:
         """As in SB3, and always a member of the action space that ``action_masks`` allows."""
         if action_masks is None:
+            if self.needs_masks:
+                raise ValueError(
+                    "This policy was trained with action masks, and would take forbidden actions without them: pass "
+                    "action_masks=env.action_masks() to predict, or use sb3_contrib.common.maskable.evaluation"
+                )
             actions, state = super().predict(observation, state, episode_start, deterministic)
         else:
             self.set_training_mode(False)
@@ -127,8 +159,40 @@ class Extensions(sb3.BasePolicy):
         return np.asarray(env_action_map(self.action_space, squashed=False)(actions)), state
 
 
+def _standardizer(mapping: InputMap, dtype: np.dtype) -> Callable[[Array], Array]:
+    shift, scale, low, high = mapping
+
+    def standardize(values: Array) -> Array:
+        # This runs at every step, where np.clip and new arrays would take longer than the arithmetic.
+        rows = values.reshape(len(values), -1).astype(float)
+        np.minimum(np.maximum(rows, low, out=rows), high, out=rows)
+        rows -= shift
+        rows /= scale
+        return rows.astype(dtype, copy=False)
+
+    return standardize
+
+
+def checksum(module: nn.Module) -> int:
+    """A number that changes when the module's weights do."""
+    return zlib.crc32(b"".join(weights.numpy(force=True).tobytes() for weights in module.parameters()))
+
+
 class MlpPolicy(sb3.ActorCriticPolicy, Extensions):
     """SB3's ``ActorCriticPolicy``, with the same arguments."""
+
+    #: The :func:`checksum` of the output layer as it was built, before a subclass could change it.
+    built_head: int | None = None
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        self.built_head = checksum(self.action_net)
+
+    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
+        if self.scaler is None:
+            return super()._get_action_dist_from_latent(latent_pi)
+        means, noise_source = self.scaler(self.action_net(latent_pi)), [latent_pi] * self.use_sde
+        return self.action_dist.proba_distribution(means, self.log_std, *noise_source)
 
 
 class CnnPolicy(sb3.ActorCriticCnnPolicy, MlpPolicy):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 
 import numpy as np
 from gymnasium import spaces
@@ -27,20 +28,21 @@ def polynomial(space: spaces.Space, degree: int = 2) -> Basis:
 
 
 def radial(
-    space: spaces.Space, n_centers: int = 5, width: float | None = None, low: Bounds = None, high: Bounds = None
+    space: spaces.Space, n_centers: int = 5, width: Bounds = None, low: Bounds = None, high: Bounds = None
 ) -> Basis:
     """Gaussian bumps on a grid of ``n_centers`` a dimension; ``width`` is a share of the range (default: one cell)."""
-    _check_size("n_centers", n_centers, lambda: n_centers ** spaces.flatdim(space))
-    if width is not None and not width > 0:
-        raise ValueError(f"The basis's width must be above 0, not {width!r}")
+    _check_size("n_centers", n_centers, lambda: int(n_centers) ** spaces.flatdim(space))
+    widths = np.array(1 / n_centers if width is None else width, float)
+    if widths.shape not in ((), (spaces.flatdim(space),)) or not np.all(widths > 0):
+        raise ValueError(f"The basis's width must be 1 or {spaces.flatdim(space)} numbers above 0, not {width!r}")
     centers = (features.grid(spaces.flatdim(space), n_centers) + 0.5) / n_centers
     to_cube = _unit_cube(space, low, high)
-    return lambda points: features.radial(to_cube(points), centers, width or 1 / n_centers)
+    return lambda points: features.radial(to_cube(points) / widths, centers / widths, 1.0)
 
 
 def fourier(space: spaces.Space, order: int = 3, low: Bounds = None, high: Bounds = None) -> Basis:
     """Cosines with every combination of frequencies from 0 to ``order``."""
-    _check_size("order", order, lambda: (order + 1) ** spaces.flatdim(space))
+    _check_size("order", order, lambda: int(order + 1) ** spaces.flatdim(space))
     frequencies = features.grid(spaces.flatdim(space), order + 1).astype(float)
     to_cube = _unit_cube(space, low, high)
     return lambda points: features.fourier(to_cube(points), frequencies)
@@ -56,7 +58,7 @@ def one_hot(space: spaces.Space, n_bins: int = 5, low: Bounds = None, high: Boun
         # A state's number is linear in its one-hot factors.
         places = np.concatenate([np.arange(size) * math.prod(sizes[index + 1 :]) for index, size in enumerate(sizes)])
         return lambda points: (points @ places)[:, None] == np.arange(math.prod(sizes))
-    _check_size("n_bins", n_bins, lambda: n_bins ** spaces.flatdim(space))
+    _check_size("n_bins", n_bins, lambda: int(n_bins) ** spaces.flatdim(space))
     to_cube = _unit_cube(space, low, high)
     return lambda points: features.one_hot_cells(to_cube(points), n_bins)
 
@@ -67,7 +69,7 @@ BASES: dict[str, Callable[..., Basis]] = {
 
 
 def _check_size(name: str, value: int, size: Callable[[], int]) -> None:
-    if not isinstance(value, int) or value < 1:
+    if not isinstance(value, Integral) or value < 1:
         raise ValueError(f"The basis's {name} must be a whole number of at least 1, not {value!r}")
     if size() > MAX_FEATURES:
         raise ValueError(

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.base import MlpPolicy
+from sb3_pg_extras.policies.base import MlpPolicy, checksum
 from sb3_pg_extras.policies.bases import BASES
 from sb3_pg_extras.policies.spaces import Observations, as_env_gives, batch_size, example_observations, map_leaves
 
@@ -108,6 +108,7 @@ class LinearPolicy(MlpPolicy):
             self.action_net = SharedLinear(n_features // n_outputs, 1, bias=False)
         for parameter in self.action_net.parameters():
             nn.init.zeros_(parameter)
+        self.built_head = checksum(self.action_net)
         self.optimizer = type(self.optimizer)(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
 
     def _each_action(self, obs: Observations) -> Array:

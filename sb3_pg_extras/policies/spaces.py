@@ -44,9 +44,9 @@ def take(observations: Observations, rows: Any) -> Observations:
 
 
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
-    """A batch in the env's own shapes: SB3's buffer keeps a Discrete observation in a column."""
+    """A batch for a user's function: a copy, which it may edit, in the env's shapes and not those of SB3's buffer."""
     shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
-    return shaped.get(None, shaped)
+    return map_leaves(np.copy, shaped.get(None, shaped))
 
 
 def is_vector(space: spaces.Space) -> bool:
@@ -98,12 +98,15 @@ def flatten(observations: Array, space: spaces.Space) -> Array:
 
 
 def env_action_map(space: spaces.Space, squashed: bool) -> Callable[[Array], Array]:
-    """The function from a batch of the policy's samples to members of the action space."""
+    """The function from a batch of the policy's samples to members of the action space.
+
+    They are always in a new array, since an env may edit the action that it is given.
+    """
     if not isinstance(space, spaces.Box):
         start = first_value(space)
-        if np.any(start) or space.dtype != np.int64:
+        if np.any(start):
             return lambda actions: (actions + start).astype(space.dtype)
-        return lambda actions: actions
+        return lambda actions: actions.astype(space.dtype)
     low, high, whole = space.low, space.high, not np.issubdtype(space.dtype, np.floating)
 
     def bound(actions: Array) -> Array:

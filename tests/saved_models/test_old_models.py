@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sb3_pg_extras import load
-from sb3_pg_extras.core.archive import FORMAT_VERSION
+from sb3_pg_extras.core.migrations import FORMAT_VERSION
 from tests.envs import Drift
 from tests.saved_models.make import summary
 from tests.support import ALL, each, logged, update

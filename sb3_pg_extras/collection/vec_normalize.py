@@ -24,12 +24,32 @@ def read_statistics(wrapper: VecNormalize) -> dict[str, Any]:
         name: {"mean": running.mean.tolist(), "var": running.var.tolist(), "count": float(running.count)}
         for name, running in _running(wrapper).items()
     }
-    return {"settings": {name: getattr(wrapper, name) for name in _SETTINGS}, "moments": moments}
+    return {"settings": plain_settings(vars(wrapper)), "moments": moments}
+
+
+def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """A wrapper's settings as JSON can hold them. SB3 also takes NumPy's numbers and arrays."""
+    return {name: np.asarray(settings[name]).tolist() for name in _SETTINGS}
+
+
+def _settings(statistics: dict[str, Any]) -> dict[str, Any]:
+    """The saved settings, with arrays where the wrapper had them."""
+    saved = statistics["settings"].items()
+    return {
+        name: np.array(value) if type(value) is list and name != "norm_obs_keys" else value for name, value in saved
+    }
 
 
 def write_statistics(wrapper: VecNormalize, statistics: dict[str, Any]) -> None:
     """Put statistics into a wrapper, with the settings that decide what the policy sees."""
-    running, saved = _running(wrapper), statistics["moments"]
+    settings, saved = _settings(statistics), statistics["moments"]
+    if settings["norm_obs"] and "obs_rms" not in vars(wrapper):
+        # A wrapper that only scales rewards has no place for these statistics, so it takes over that of a new one.
+        made = vars(VecNormalize(wrapper.venv, **settings))
+        vars(wrapper).update({name: made[name] for name in made.keys() - vars(wrapper).keys() | {"norm_obs_keys"}})
+    if not any(name.startswith("observations") for name in saved):
+        vars(wrapper).pop("obs_rms", None)
+    running = _running(wrapper)
     expected = {name: np.shape(moments["mean"]) for name, moments in saved.items()}
     found = {name: moments.mean.shape for name, moments in running.items()}
     if found != expected:
@@ -41,14 +61,14 @@ def write_statistics(wrapper: VecNormalize, statistics: dict[str, Any]) -> None:
         moments.mean, moments.var = np.array(saved[name]["mean"]), np.array(saved[name]["var"])
         moments.count = saved[name]["count"]
     for name in ("norm_obs", "clip_obs", "epsilon"):
-        setattr(wrapper, name, statistics["settings"][name])
+        setattr(wrapper, name, settings[name])
 
 
 def with_statistics(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
     """The env with these statistics in its ``VecNormalize``, which is added if it has none."""
     wrapper = unwrap_vec_normalize(env)
     if wrapper is None:
-        env = wrapper = VecNormalize(env, **statistics["settings"])
+        env = wrapper = VecNormalize(env, **_settings(statistics))
     write_statistics(wrapper, statistics)
     return env
 
@@ -67,7 +87,9 @@ def frozen_statistics(env: VecEnv) -> Iterator[None]:
         wrapper.training = training
 
 
-def normalizes_observations(env: VecEnv | None) -> bool:
-    """Whether a ``VecNormalize`` already scales the observations."""
+def normalized_members(env: VecEnv | None) -> list[str | None]:
+    """The members of the observation that a ``VecNormalize`` scales, with None for the whole of a plain one."""
     wrapper = None if env is None else unwrap_vec_normalize(env)
-    return wrapper is not None and wrapper.norm_obs
+    if wrapper is None or not wrapper.norm_obs:
+        return []
+    return [None] if wrapper.norm_obs_keys is None else list(wrapper.norm_obs_keys)

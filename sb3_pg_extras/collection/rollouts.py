@@ -1,35 +1,22 @@
-"""What to collect, and what was collected."""
+"""What was collected."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_pg_extras.actors.base import Sampler
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
 
 
-class Wave(NamedTuple):
-    """A stretch of steps under one sampler. A rollout is one wave, or several where the envs must be seeded anew.
-
-    :param n_steps: with no quota, the steps to take in each env; with one, the longest that an episode may last
-    :param quota: the whole episodes to keep from each env, fixed in advance: the first to finish are the short ones
-    :param seed: to seed and reset the envs with first
-    """
-
-    sample: Sampler
-    n_steps: int
-    quota: Array | None = None
-    seed: int | None = None
-
-
 class Segment(NamedTuple):
-    """One env's steps from ``start`` up to ``stop``: an episode, or the part of one that lies in the wave.
+    """One env's steps from ``start`` up to ``stop``: an episode, or the part of one that lies in the rollout.
 
-    :param age: the steps that the episode had taken before ``start``
+    :param episode: its number in the plan; 0 if the plan is for a fixed number of env steps
+    :param age: the env steps that the episode had taken before ``start``
     """
 
+    episode: int
     env: int
     start: int
     stop: int
@@ -40,40 +27,45 @@ class Segment(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """The steps that are kept, segment after segment, and then one entry a segment."""
+    """The env steps that are kept, segment after segment. From ``lengths`` on, the fields have one entry a segment.
+
+    :param times: each env step's number in its episode
+    :param episodes: each segment's number in the plan
+    """
 
     observations: Observations
     actions: Array
     rewards: Array
-    offsets: Array | None
+    mask_logits: Array | None
     times: Array
     lengths: Array
+    episodes: Array
     terminated: Array
     truncated: Array
     final_observations: Observations
 
 
 def pack(steps: Sequence[tuple], segments: Sequence[Segment]) -> Rollout:
-    """Lay a wave's segments end to end, env after env.
+    """Lay the segments end to end, in the order of their numbers, and then env after env.
 
-    :param steps: for each step, all the envs' observations, actions, rewards and mask offsets (or None)
+    :param steps: for each env step, all the envs' observations, actions, rewards and mask logits (or None)
     """
-    *columns, finals = zip(*sorted(segments, key=lambda segment: segment[:2]), strict=True)
-    envs, starts, stops, ages, terminated, truncated = map(np.array, columns)
+    *columns, finals = zip(*sorted(segments, key=lambda segment: segment[:3]), strict=True)
+    episodes, envs, starts, stops, ages, terminated, truncated = map(np.array, columns)
     lengths = stops - starts
     into_segment = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     rows = np.repeat(starts, lengths) + into_segment, np.repeat(envs, lengths)
-    observations, actions, rewards, offsets = (
+    observations, actions, rewards, mask_logits = (
         None if column[0] is None else take(_stack(column), rows) for column in zip(*steps, strict=True)
     )
     assert actions is not None and rewards is not None
     times = np.repeat(ages, lengths) + into_segment
-    actions = actions.reshape(len(times), -1)
-    return Rollout(observations, actions, rewards, offsets, times, lengths, terminated, truncated, _stack(finals))
+    per_step = observations, actions.reshape(len(times), -1), rewards, mask_logits, times
+    return Rollout(*per_step, lengths, episodes, terminated, truncated, _stack(finals))
 
 
 def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
-    """Several waves as one rollout."""
+    """Several rollouts as one."""
     if len(rollouts) == 1:
         return rollouts[0]
     return Rollout._make(

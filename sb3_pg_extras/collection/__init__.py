@@ -1,0 +1,1 @@
+"""Getting experience from an env: a collector follows a plan with given weights, and returns a rollout."""
