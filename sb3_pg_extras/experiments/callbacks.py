@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
@@ -136,11 +137,11 @@ class Evaluations(BaseCallback):
         return True
 
     def _write_history(self) -> None:
-        columns = dict(self.history)
+        columns: dict[str, Any] = dict(self.history)
         if [len(row) for row in columns["successes"]] != [self.n_episodes] * len(columns["timesteps"]):
             del columns["successes"]
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **columns)
+        np.savez(buffer, **columns)
         with _unless_in_use():
             write_atomically(self.folder.evaluations, buffer.getvalue())
 
