@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.experiments.evaluation import run_episodes
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.files import refuse_protected, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def _unless_in_use() -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        logger.warning("A file is left as it was, perhaps because another program has it open: %s", error)
+        logger.warning("A file is left as it was, since it is protected or another program has it open: %s", error)
 
 
 class Checkpoints(BaseCallback):
@@ -73,7 +73,7 @@ class Checkpoints(BaseCallback):
         """Write a checkpoint, and only then delete those that it makes surplus."""
         steps = self.model.num_timesteps
         self.folder.save(self.model, self.folder.checkpoint(steps))
-        if steps not in self.saved_steps:
+        if not self.saved_steps or self.saved_steps[-1] != steps:
             self.saved_steps.append(steps)
         self.last_steps, self.last_time = steps, time.monotonic()
         self.prune(self.keep)
@@ -82,7 +82,8 @@ class Checkpoints(BaseCallback):
         """Delete all but the newest of the checkpoints that this callback wrote."""
         while len(self.saved_steps) > keep:
             with _unless_in_use():
-                self.folder.checkpoint(self.saved_steps.popleft()).unlink(missing_ok=True)
+                refuse_protected(path := self.folder.checkpoint(self.saved_steps.popleft()))
+                path.unlink(missing_ok=True)
 
 
 class Evaluations(BaseCallback):

@@ -1,8 +1,8 @@
 """Train a config into a run folder, and leave that folder usable however the run ends."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model, policy_name
 from sb3_pg_extras.experiments.callbacks import Checkpoints, Evaluations
 from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed
-from sb3_pg_extras.experiments.errors import require
+from sb3_pg_extras.experiments.errors import describe, require
 from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes, run_saved
 from sb3_pg_extras.experiments.folders import RunFolder, shell_command
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
@@ -78,7 +78,7 @@ def train(
     """
     Train into a new folder under ``log_folder``. No existing file is ever changed.
 
-    An exception or Ctrl-C is raised again once the model is saved. If there is nothing to save, the folder is removed.
+    An exception or Ctrl-C is raised again once the model is saved. A folder that training added nothing to is removed.
 
     :param config: From ``resolve_config`` or ``resolve_start``
     :param log_folder: The folder that holds a folder for each algorithm
@@ -87,7 +87,8 @@ def train(
     :param command: The words of the command line, for the record
     """
     options = options or TrainOptions()
-    with _new_folder(Path(log_folder), config) as folder, ExitStack() as envs:
+    with _NewFolder(Path(log_folder), config) as new, ExitStack() as envs:
+        folder = new.folder
         # First, since this seeds the global generators, which training must find as they are without evaluations.
         evaluations = _make_evaluations(config, options, folder, envs, start)
         env = make_env(config, monitor_dir=folder.path)
@@ -101,26 +102,43 @@ def train(
         folder.write_record(config, asdict(options) | origin, command)
         callbacks = make_callbacks(config) + ([evaluations] if evaluations else [])
         logger.info("Training in %s with seed %d: %s", folder.path, config.seed, config.hyperparams)
+        new.start_training(model.num_timesteps)
         _learn(model, config.hyperparams["n_timesteps"], callbacks, options, folder)
         return TrainedRun(folder, model, _evaluate_final(model, evaluations) if evaluations else None)
 
 
-@contextmanager
-def _new_folder(log_folder: Path, config: RunConfig) -> Iterator[RunFolder]:
-    """Make a run folder, and take it away again, with the parents made for it, if the run fails with no model saved."""
-    existing = next(filter(Path.exists, (log_folder.absolute(), *log_folder.absolute().parents)), None)
-    folder = RunFolder.create(log_folder, config)
-    try:
-        yield folder
-    except BaseException:
-        if not (folder.final_model.exists() or folder.checkpoints()):
-            folder.remove()
+class _NewFolder:
+    """Makes a run folder, and takes it away, with the parents made for it, if the run fails with nothing to show."""
+
+    def __init__(self, log_folder: Path, config: RunConfig) -> None:
+        self.existing = next(filter(Path.exists, (log_folder.absolute(), *log_folder.absolute().parents)), None)
+        self.folder = RunFolder.create(log_folder, config)
+        self.before_training: set[tuple[Path, int, int]] | None = None
+        self.copies: set[Path] = set()
+
+    def start_training(self, steps: int) -> None:
+        """From now on, anything that is written keeps the folder: an episode, an evaluation, a model."""
+        self.before_training = self._files()
+        # A resumed run begins by saving the model that it was given.
+        self.copies = {self.folder.checkpoint(steps), self.folder.statistics}
+
+    def _files(self) -> set[tuple[Path, int, int]]:
+        found = ((path, path.stat()) for path in self.folder.path.rglob("*") if path.is_file())
+        return {(path, status.st_size, status.st_mtime_ns) for path, status in found}
+
+    def __enter__(self) -> "_NewFolder":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            return
+        if self.before_training is None or {path for path, *_ in self._files() - self.before_training} <= self.copies:
+            self.folder.remove()
             with suppress(OSError):
-                for parent in folder.path.absolute().parents:
-                    if parent == existing:
+                for parent in self.folder.path.absolute().parents:
+                    if parent == self.existing:
                         break
                     parent.rmdir()
-        raise
 
 
 def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, Any]:
@@ -178,8 +196,6 @@ def _learn(
             _save_unfinished(model, folder, folder.final_model)
         elif model._n_updates > first_update:
             _save_unfinished(model, folder, folder.checkpoint(model.num_timesteps))
-        else:
-            checkpoints.prune(0)
         raise
     finally:
         if options.save_freq is None and folder.final_model.exists():
@@ -187,9 +203,14 @@ def _learn(
 
 
 def _save_unfinished(model: BaseAlgorithm, folder: RunFolder, path: Path) -> None:
-    if not path.exists():
-        folder.save(model, path)
-    logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
+    try:
+        if not path.exists():
+            folder.save(model, path)
+    except Exception as error:
+        # The error that ended the run is the one to raise.
+        logger.warning("Could not save %s: %s", path, describe(error))
+    else:
+        logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
 
 
 def _evaluate_final(model: BaseAlgorithm, evaluations: Evaluations) -> Episodes:
