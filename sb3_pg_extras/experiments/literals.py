@@ -11,7 +11,7 @@ import torch
 from sb3_pg_extras.experiments.errors import blame, nearest
 
 #: A decimal number in any usual spelling. YAML 1.1 alone takes ``1e-3`` for text and ``010`` for eight.
-NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?\Z")
+NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)([eE][-+]?\d+)?\Z")
 _BOOLEANS = {"true": True, "false": False}
 #: How a flag's value starts if it is Python. Brackets further on, as in a path, do not make it so.
 _PYTHON = re.compile(r"""[(\[{'"]|dict\s*\(|[\w.]+\(.*\)\Z""")
@@ -66,31 +66,40 @@ def parse_python(text: str) -> Any:
     except (SyntaxError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", "nested too deeply")
         raise ValueError(f"cannot read {text[:80]!r} ({cause}); check its brackets, commas and quotes") from error
-    return _read(tree.body, text)
+    # A node's columns count bytes. ast.get_source_segment would split the whole text again for each node.
+    return _read(tree.body, text.encode().splitlines())
 
 
-def _read(node: ast.expr | None, text: str) -> Any:
-    source = (ast.get_source_segment(text, node) if node else None) or "**"
+def _source(node: ast.expr | None, lines: list[bytes]) -> str:
+    """Return a node's text, as far as its first line holds it."""
+    if node is None:
+        return "**"
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    return lines[node.lineno - 1][node.col_offset : end].decode()
+
+
+def _read(node: ast.expr | None, lines: list[bytes]) -> Any:
     match node:
-        case ast.Constant(float()) if NUMBER.match(source):
+        case ast.Constant(float()) if NUMBER.match(source := _source(node, lines)):
             return parse_scalar(source)
         case ast.Constant(str() | int() | None as value):
             return value
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(int() | float()) as operand):
-            return _read(operand, text) * (-1 if isinstance(sign, ast.USub) else 1)
+            return _read(operand, lines) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.List(items):
-            return [_read(item, text) for item in items]
+            return [_read(item, lines) for item in items]
         case ast.Tuple(items):
-            return tuple(_read(item, text) for item in items)
+            return tuple(_read(item, lines) for item in items)
         case ast.Dict(keys, values):
-            return _unique((_read(key, text), _read(value, text)) for key, value in zip(keys, values, strict=True))
+            return _unique((_read(key, lines), _read(value, lines)) for key, value in zip(keys, values, strict=True))
         case ast.Call(ast.Name("dict"), [], keywords) if all(keyword.arg for keyword in keywords):
-            return _unique((keyword.arg, _read(keyword.value, text)) for keyword in keywords)
-        case ast.Name() | ast.Attribute() if source in known_classes():
+            return _unique((keyword.arg, _read(keyword.value, lines)) for keyword in keywords)
+        case ast.Name() | ast.Attribute() if (source := _source(node, lines)) in known_classes():
             return known_classes()[source]
+    source = _source(node, lines)[:80]
     match = nearest(source, known_classes(), cutoff=0.8)
     remedy = f"did you mean {match}?" if match else "use literals, dict(...) and classes such as nn.ReLU"
-    raise ValueError(f"{source[:80]!r} is not allowed, since Python in a config is never run; {remedy}")
+    raise ValueError(f"{source!r} is not allowed, since Python in a config is never run; {remedy}")
 
 
 def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

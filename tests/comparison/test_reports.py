@@ -7,6 +7,7 @@ import pytest
 
 from sb3_pg_extras.experiments.comparison import Run, plot, read_results, table
 from sb3_pg_extras.experiments.comparison.results import write_results
+from sb3_pg_extras.experiments.comparison.store import Store
 
 
 def runs(name, returns, env="Env-v0"):
@@ -67,3 +68,13 @@ def test_different_experiments_are_not_pooled(change, message):
     (run,) = runs("a", [1])
     with pytest.raises(ValueError, match=message):
         table([run, replace(run, **change)])
+
+
+def test_many_runs_and_a_long_config_are_read_back_and_each_compared_once(monkeypatch):
+    made = runs("many", range(200))
+    made[0] = replace(made[0], algorithm="long", config="1, " * 100_000)
+    write_results(made, Path())
+    compared, equal = [], Run.__eq__
+    monkeypatch.setattr(Run, "__eq__", lambda run, other: compared.append(run) or equal(run, other))
+    Store(Path()).write_reports(made)
+    assert len(compared) == len(made) and not Path("earlier_1").exists()

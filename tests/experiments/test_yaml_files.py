@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from sb3_pg_extras.experiments.literals import parse_pairs, parse_python
+from sb3_pg_extras.experiments.literals import parse_pairs, parse_python, parse_scalar
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
 
 
@@ -126,3 +126,14 @@ def test_flag_values_need_no_quotes():
     assert parse_pairs(pairs, "--flag") == expected
     with pytest.raises(ValueError, match=r"--flag: 'gamma=0\.9' is not of the form key:value"):
         parse_pairs(["gamma=0.9"], "--flag")
+
+
+def test_python_text_is_not_read_again_for_each_value(monkeypatch):
+    monkeypatch.delattr("ast.get_source_segment")
+    text = "dict(é='ü', fn=nn.ELU,\r\n values=[" + "1e3, -0.5, " * 20_000 + "])"
+    assert parse_python(text) == {"é": "ü", "fn": "torch.nn.ELU", "values": [1000, -0.5] * 20_000}
+
+
+def test_a_long_run_of_digits_that_is_no_number_is_text():
+    # A pattern that tried each place to split the digits would take hours.
+    assert parse_scalar(text := "1" * 900_000 + "x") == text

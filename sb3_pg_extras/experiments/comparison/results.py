@@ -33,7 +33,7 @@ class Run:
     :param eval_episodes: The episodes behind ``final_return``
     :param key: A digest of everything that decides the result
     :param config: The resolved config without its seed, as JSON
-    :param versions: The packages' versions and a digest of the source code, as JSON
+    :param versions: The packages' versions and digests of the source code and the inputs, as JSON
     :param curve: Rows of steps, seconds and the mean return of the training episodes since the row before
     """
 
@@ -97,5 +97,10 @@ def _write_csv(path: Path, columns: list[str], rows: Iterable[list[Any]]) -> Non
 
 
 def _read_csv(path: Path, columns: list[str]) -> list[list[str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return [[row[name].removeprefix("'") for name in columns] for row in csv.DictReader(file)]
+    # A config with a long list in it is one cell, of more than the 131,072 characters that csv allows.
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return [[row[name].removeprefix("'") for name in columns] for row in csv.DictReader(file)]
+    finally:
+        csv.field_size_limit(limit)

@@ -78,5 +78,6 @@ class Store:
 
     def _is_contained_in(self, runs: Sequence[Run]) -> bool:
         with suppress(ValueError):
-            return all(run in runs for run in read_results(self.folder))
+            by_name = {(run.algorithm, run.env, run.seed): run for run in runs}
+            return all(by_name.get((run.algorithm, run.env, run.seed)) == run for run in read_results(self.folder))
         return False
