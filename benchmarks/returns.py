@@ -184,7 +184,7 @@ def page() -> None:
         for made in (made for experiment in experiments for made in experiment.runs()):
             for package, version in json.loads(made.versions).items():
                 versions.setdefault(package, set()).add(version)
-    versions.pop("source", None)
+    versions = {name: found for name, found in versions.items() if name not in ("source", "inputs")}
     cheetahs = [made for each in EXPERIMENTS if each.env == "HalfCheetah-v5" for made in each.runs()]
     plot([made for made in cheetahs if "TRPO" in made.algorithm], ROOT / "docs" / "images" / "returns_readme.png")
     lines += ["\n## Versions\n", ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in versions.items())]

@@ -134,7 +134,8 @@ def execute(job: Job) -> Run:
 def _check_software(job: Job) -> None:
     """Refuse to make a result that would be filed under versions other than its own."""
     found = software(job.config, _read_once)
-    for name in sorted(found.keys() | job.versions.keys()):
+    # A file that the config names may be one that the env writes to, which then differs by now.
+    for name in sorted((found.keys() | job.versions.keys()) - {"inputs"}):
         if found.get(name) != job.versions.get(name):
             raise ValueError(
                 f"the worker has {name} {found.get(name, 'missing')}, but the comparison began with "
