@@ -10,10 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from stable_baselines3.common.callbacks import BaseCallback
+
 from sb3_pg_extras.experiments.config import DEFAULT_TIMESTEPS, find_entry
 from sb3_pg_extras.experiments.errors import require
 from sb3_pg_extras.experiments.names import algorithm_class
-from sb3_pg_extras.experiments.search_spaces import convert_params, sample_params
+from sb3_pg_extras.experiments.search_spaces import SEARCH_SPACES, convert_params, sample_params
 from sb3_pg_extras.experiments.yaml_files import dump_yaml
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -29,11 +31,40 @@ def register_with_zoo() -> None:
         zoo.ALGOS[key] = algorithm_class(key)
         tuning.HYPERPARAMS_SAMPLER[key] = partial(sample_params, key)
         tuning.HYPERPARAMS_CONVERTER[key] = convert_params
-    # The zoo's enjoy normalises the observations itself, and loads the model without the env.
-    warnings.filterwarnings("ignore", "This model was trained under VecNormalize")
     manager = require("rl_zoo3.exp_manager").ExperimentManager
     if not hasattr(manager.read_hyperparameters, "__wrapped__"):
-        manager.read_hyperparameters = _with_shipped_configs(manager.read_hyperparameters, Path(zoo.__path__[0]))
+        read = _with_shipped_configs(manager.read_hyperparameters, Path(zoo.__path__[0]))
+        manager.read_hyperparameters = _with_shared_discount(read)
+
+
+class _ShareDiscount(BaseCallback):
+    """Give the reward normaliser the model's discount."""
+
+    def _on_training_start(self) -> None:
+        if (normalizer := self.model.get_vec_normalize_env()) is not None:
+            normalizer.gamma = getattr(self.model, "gamma", normalizer.gamma)
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def _with_shared_discount(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The zoo gives ``VecNormalize`` only a gamma that the entry states, not a trial's or the class's default."""
+
+    @wraps(read)
+    def read_hyperparameters(manager: Any) -> Any:
+        entry, record = read(manager)
+        if manager.algo not in ALGORITHMS or not entry.get("normalize"):
+            return entry, record
+        is_tuned = manager.optimize_hyperparameters and "gamma" in SEARCH_SPACES[manager.algo]
+        # The settings are a mapping, or the text of one.
+        if is_tuned or "gamma" in entry or "gamma" not in str(entry["normalize"]):
+            given = entry.get("callback") or []
+            # By name, so that the zoo makes one for each trial.
+            entry["callback"] = [f"{__name__}._ShareDiscount", *(given if isinstance(given, list) else [given])]
+        return entry, record
+
+    return read_hyperparameters
 
 
 def _with_shipped_configs(read: Callable[[Any], Any], zoo_folder: Path) -> Callable[[Any], Any]:
@@ -60,13 +91,21 @@ def _with_shipped_configs(read: Callable[[Any], Any], zoo_folder: Path) -> Calla
 def zoo_command(args: Namespace) -> None:
     """Run one of the zoo's scripts in this process, with its own arguments."""
     register_with_zoo()
-    argv, sys.argv = sys.argv, [f"sb3-pg zoo {args.script}", *args.arguments]
+    # Seeds finish their last batch at different steps, and without a minimum all_plots drops all but the longest runs.
+    defaults = ["--min-timesteps", "1"] if args.script == "all_plots" else []
+    argv, sys.argv = sys.argv, [f"sb3-pg zoo {args.script}", *defaults, *args.arguments]
     try:
         if "plot" in args.script:
             getattr(require("rl_zoo3.plots"), args.script)()
         elif args.script == "record_video":
             runpy.run_module("rl_zoo3.record_video", run_name="__main__")
+        elif args.script == "enjoy":
+            enjoy = require("rl_zoo3.enjoy").enjoy
+            with warnings.catch_warnings():
+                # The zoo's enjoy normalises the observations itself, and loads the model without the env.
+                warnings.filterwarnings("ignore", "This model was trained under VecNormalize")
+                enjoy()
         else:
-            getattr(require(f"rl_zoo3.{args.script}"), args.script)()
+            require("rl_zoo3.train").train()
     finally:
         sys.argv = argv

@@ -27,8 +27,22 @@ for line in json.loads(sys.argv[1]):
 """
 
 
-def run_apart(*lines):
-    result = subprocess.run([sys.executable, "-c", RUN_LINES, json.dumps(lines)], capture_output=True, text=True)
+WATCH_DISCOUNTS = """
+import warnings
+from sb3_pg_extras.core.base import PolicyGradient
+
+def watched(model, *args, learn=PolicyGradient.learn, **kwargs):
+    learn(model, *args, **kwargs)
+    print("discounts:", model.gamma, model.get_vec_normalize_env().gamma)
+    assert "VecNormalize" not in str(warnings.filters)
+
+PolicyGradient.learn = watched
+"""
+
+
+def run_apart(*lines, first=""):
+    command = [sys.executable, "-c", first + RUN_LINES, json.dumps(lines)]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]
     return result.stdout
 
@@ -44,6 +58,17 @@ def test_the_zoo_trains_enjoys_and_tunes_each_algorithm():
         assert evaluate(f"logs/{algo}/CartPole-v1_1", n_episodes=1)["algo"] == algo
         (report,) = Path("logs", algo).glob("report_*.csv")
         assert report.read_text().count("COMPLETE") == 2
+
+
+def test_the_reward_normaliser_has_the_discount_of_each_trial_and_of_the_class():
+    Path("c.yml").write_text("Pendulum-v1: {policy: MlpPolicy, n_timesteps: 1, normalize: true}")
+    common = "--env Pendulum-v1 -conf c.yml --seed 0 --env-kwargs max_episode_steps:3 --eval-episodes 1"
+    tune = "--optimize --n-trials 1 --n-evaluations 1 --no-optim-plots --hyperparams gamma:0.123"
+    lines = [f"zoo train --algo {algo} {common} {tune}" for algo in ALGORITHMS]
+    own = f"zoo train --algo pgpe {common} --hyperparams 'normalize:dict(gamma=0.5)'"
+    output = run_apart(*lines, f"zoo train --algo pgpe {common}", own, first=WATCH_DISCOUNTS)
+    *shared, apart = re.findall(r"discounts: (\S+) (\S+)", output)
+    assert [model == normalizer for model, normalizer in shared] == [True] * 10 and apart == ("1.0", "0.5")
 
 
 def test_each_tool_reads_the_others_folders(sb3_pg):
@@ -65,12 +90,14 @@ def test_each_tool_reads_the_others_folders(sb3_pg):
 def test_the_zoo_trains_an_env_without_an_entry_and_plots_our_runs(sb3_pg, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     sb3_pg(f"train {TRPO} --env CartPole-v1 -n 128 --seed 0 --eval-freq 32")
+    sb3_pg(f"train {TRPO} --env CartPole-v1 -n 160 --seed 1 --eval-freq 32")
     output = run_apart(
         "zoo train --algo enac --env CartPoleNoVel-v1 -n 100 --seed 0",
         "zoo plot_train -a pg_trpo -e CartPole-v1 -f logs -w 2",
-        "zoo all_plots -a pg_trpo -e CartPole-v1 -f logs --no-display",
+        "zoo all_plots -a pg_trpo -e CartPole-v1 -f logs --no-display --print-n-trials",
     )
     assert Path("logs/enac/CartPoleNoVel-v1_1/CartPoleNoVel-v1.zip").is_file()
+    assert re.search(r"CartPole-v1-PG_TRPO-\S*: 2", output)
     assert re.search(r"CartPole-v1 *\| *\d+ \+/-", output)
 
 
