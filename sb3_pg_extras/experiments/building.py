@@ -1,25 +1,59 @@
 """From a resolved config to the env, the model and the callbacks that it describes."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecFrameStack,
+    VecNormalize,
+    unwrap_vec_normalize,
+)
 
 from sb3_pg_extras.experiments.config import RunConfig
-from sb3_pg_extras.experiments.errors import blame
+from sb3_pg_extras.experiments.episode_ends import LogEpisodeEnds
+from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.experiments.hyperparams import constructor_arguments, policy_class
 from sb3_pg_extras.experiments.names import algorithm_class, check_keywords, env_spec, import_object
+
+
+@contextmanager
+def own_random_numbers(seed: int) -> Iterator[None]:
+    """Seed the global generators, which an env may draw from, and put them back afterwards as training left them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with ExitStack() as undo:
+        undo.callback(random.setstate, python_state)
+        undo.callback(np.random.set_state, numpy_state)
+        undo.enter_context(torch.random.fork_rng(devices, device_type="cuda"))
+        random.seed(seed)
+        np.random.seed(seed)
+        # torch.manual_seed would also seed the devices whose state is not put back.
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in devices)):
+            generator.manual_seed(seed)
+        yield
+
+
+def normalizers(env: VecEnv | None) -> list[VecNormalize]:
+    """Return every ``VecNormalize`` around an env, the outermost first. A config may name one as a wrapper too."""
+    outermost = None if env is None else unwrap_vec_normalize(env)
+    return [] if outermost is None else [outermost, *normalizers(outermost.venv)]
 
 
 def _components(config: RunConfig, key: str) -> list[Callable[..., Any]]:
@@ -36,18 +70,30 @@ def _wrap(env: Any, wrappers: list[Callable[..., Any]]) -> Any:
     return env
 
 
+def _seeded_workers(makers: list[Callable[[], gym.Env]], seed: int) -> SubprocVecEnv:
+    """Each worker process has global generators of its own, which nothing else seeds."""
+
+    def make(rank: int) -> gym.Env:
+        set_random_seed(seed + rank)
+        return makers[rank]()
+
+    return SubprocVecEnv([partial(make, rank) for rank in range(len(makers))])
+
+
 def _make_base_envs(config: RunConfig, spec: EnvSpec, training: bool, monitor_dir: Path | None) -> VecEnv:
     settings = deepcopy(config.hyperparams)
     if settings.get("env_kwargs") and spec.entry_point is not None:
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         check_keywords(settings["env_kwargs"], creator, also=("max_episode_steps", "disable_env_checker"))
-    monitor_kwargs = settings.get("monitor_kwargs", {})
-    make = partial(
+    # An evaluation starts with a reset, wherever the one before it stopped.
+    monitor_kwargs = settings.get("monitor_kwargs", {}) | ({} if training else {"allow_early_resets": True})
+    wrappers = _components(config, "env_wrapper")
+    make: Callable[..., VecEnv] = partial(
         make_vec_env,
         partial(gym.make, spec),
         seed=config.seed,
         env_kwargs=settings.get("env_kwargs"),
-        wrapper_class=partial(_wrap, wrappers=_components(config, "env_wrapper")),
+        wrapper_class=partial(_wrap, wrappers=[*wrappers, LogEpisodeEnds] if wrappers else []),
         # Yaml has lists, and Monitor needs tuples.
         monitor_kwargs={key: tuple(value) if type(value) is list else value for key, value in monitor_kwargs.items()},
     )
@@ -59,30 +105,33 @@ def _make_base_envs(config: RunConfig, spec: EnvSpec, training: bool, monitor_di
     return make(
         n_envs=settings.get("n_envs", 1),
         monitor_dir=None if monitor_dir is None else str(monitor_dir),
-        vec_env_cls=SubprocVecEnv if config.vec_env == "subproc" else DummyVecEnv,
+        vec_env_cls=partial(_seeded_workers, seed=config.seed) if config.vec_env == "subproc" else DummyVecEnv,
     )
 
 
 def make_env(config: RunConfig, *, training: bool = True, monitor_dir: Path | None = None) -> VecEnv:
     """
-    Build a config's env, with the wrappers in the zoo's order. This seeds the global random generators.
+    Build a config's env, with the wrappers in the zoo's order. A training env seeds the global random generators.
 
     :param config: From ``resolve_config``
     :param training: False gives one env in this process, with raw rewards and frozen statistics
     :param monitor_dir: Where to log the training episodes, if anywhere
     """
+    expect("config", config, RunConfig, "give what resolve_config(algo, env) returns")
     spec = env_spec(config.env, config.gym_packages)
     # For envs that draw from the global generators while they are built.
-    set_random_seed(config.seed)
-    with blame(f"cannot make {config.env}"):
+    if training:
+        set_random_seed(config.seed)
+    with nullcontext() if training else own_random_numbers(config.seed), blame(f"cannot make {config.env}"):
         wrappers = _components(config, "vec_env_wrapper")
         if normalize := config.hyperparams.get("normalize"):
-            kwargs = {} if normalize is True else normalize
-            frozen = {} if training else {"training": False, "norm_reward": False}
-            wrappers.append(partial(VecNormalize, **(kwargs | frozen)))
+            wrappers.append(partial(VecNormalize, **({} if normalize is True else normalize)))
         if "frame_stack" in config.hyperparams:
             wrappers.append(partial(VecFrameStack, n_stack=config.hyperparams["frame_stack"]))
-        return _wrap(_make_base_envs(config, spec, training, monitor_dir), wrappers)
+        env = _wrap(_make_base_envs(config, spec, training, monitor_dir), wrappers)
+    for normalizer in [] if training else normalizers(env):
+        normalizer.training = normalizer.norm_reward = False
+    return env
 
 
 def close_env(env: VecEnv) -> None:
@@ -126,7 +175,11 @@ def make_model(config: RunConfig, env: VecEnv, **kwargs: Any) -> BaseAlgorithm:
 def share_discount(config: RunConfig, model: BaseAlgorithm) -> None:
     """Give the reward normaliser the model's discount, unless the config states one for the normaliser alone."""
     normalizer, settings = model.get_vec_normalize_env(), config.hyperparams.get("normalize")
-    has_its_own = isinstance(settings, dict) and "gamma" in settings and "gamma" not in config.hyperparams
+    if settings:
+        has_its_own = isinstance(settings, dict) and "gamma" in settings and "gamma" not in config.hyperparams
+    else:
+        listed = (item for wrapper in config.hyperparams.get("vec_env_wrapper", []) for item in wrapper.items())
+        has_its_own = any("gamma" in kwargs and import_object(path) is type(normalizer) for path, kwargs in listed)
     if normalizer is not None and not has_its_own:
         normalizer.gamma = getattr(model, "gamma", normalizer.gamma)
 

@@ -1,17 +1,19 @@
 """From an algorithm, an env, a yaml file and overrides to the plain data that decides a run."""
 
 import logging
+import os
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from sb3_pg_extras.core.natural import NaturalSteps
-from sb3_pg_extras.experiments.errors import EntryError, blame, nearest, suggestion
+from sb3_pg_extras.experiments.errors import EntryError, blame, expect, nearest, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS, clean_entry
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords, split_env
-from sb3_pg_extras.experiments.yaml_files import read_yaml
+from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
@@ -46,6 +48,9 @@ class RunConfig:
     origin: str = field(default="the config", compare=False)
 
     def __post_init__(self) -> None:
+        expect("seed", self.seed, Integral, "give a whole number")
+        # The record has no place for NumPy's integers or torch's devices.
+        vars(self).update(seed=int(self.seed), device=str(self.device))
         if not 0 <= self.seed < SEED_LIMIT:
             raise ValueError(f"seed {self.seed} is out of range; use one from 0 to {SEED_LIMIT - 1}")
         if self.vec_env not in ("dummy", "subproc"):
@@ -55,10 +60,18 @@ class RunConfig:
         """Return the config for JSON or a hash. Two spellings of one run give equal dictionaries."""
         return {key: value for key, value in asdict(self).items() if key != "origin"}
 
+    def check_recordable(self) -> None:
+        """Refuse a config that holds objects, such as a class or a function, which a record cannot."""
+        for key, value in self.hyperparams.items():
+            with blame(f"{key} is recorded, so use only numbers, text and lists, and a class's import path"):
+                dump_yaml(value)
+
     def override(
         self, hyperparams: Mapping[str, Any] | None = None, env_kwargs: Mapping[str, Any] | None = None
     ) -> "RunConfig":
         """Return a checked copy in which these keys are replaced, and these env keywords are added."""
+        for name, given in (("hyperparams", hyperparams), ("env_kwargs", env_kwargs)):
+            expect(name, given or {}, Mapping, "give a dictionary of keywords")
         if not (hyperparams or env_kwargs):
             return self
         cls = algorithm_class(self.algo)
@@ -73,8 +86,16 @@ class RunConfig:
         """Return a copy in which the keys of a yaml file's entry replace these, if a file or an entry is named."""
         if conf_file is None and entry is None:
             return self
-        settings, origin = _read_entry(self.algo, self.env, conf_file, entry)
-        return replace(self, hyperparams=self.hyperparams | settings, origin=origin)
+        settings, origin = find_entry(self.algo, self.env, conf_file, entry)
+        # Merged before it is cleaned, since cleaning drops the keys that turn something off.
+        with blame(origin, EntryError):
+            settings = clean_entry(self.hyperparams | settings, algorithm_class(self.algo))
+        return replace(self, hyperparams=settings, origin=origin)
+
+
+def draw_seed() -> int:
+    """Return a seed for a run that was given none."""
+    return secrets.randbelow(2**31)
 
 
 def evaluation_seed(config: RunConfig) -> int:
@@ -115,8 +136,8 @@ def resolve_config(
     algo = canonical_algo(algo)
     env, packages = split_env(env, gym_packages)
     env_spec(env, packages)
-    settings, origin = _read_entry(algo, env, conf_file, entry)
-    seed = secrets.randbelow(2**31) if seed is None else seed
+    settings, origin = read_entry(algo, env, conf_file, entry)
+    seed = draw_seed() if seed is None else seed
     config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
     warn_of_plain_steps(config)
     if n_timesteps is None:
@@ -132,7 +153,8 @@ def warn_of_plain_steps(config: RunConfig) -> None:
         logger.warning("learning_rate gives %s %s", cls.__name__, effect)
 
 
-def _read_entry(algo: str, env: str, conf_file: str | Path | None, entry: str | None) -> tuple[dict[str, Any], str]:
+def read_entry(algo: str, env: str, conf_file: str | Path | None, entry: str | None) -> tuple[dict[str, Any], str]:
+    """Return what ``find_entry`` does, with the settings checked and in one spelling."""
     cls = algorithm_class(algo)
     settings, origin = find_entry(algo, env, conf_file, entry)
     with blame(origin, EntryError):
@@ -150,6 +172,8 @@ def find_entry(
     algo: str, env: str, conf_file: str | Path | None = None, entry: str | None = None
 ) -> tuple[dict[str, Any], str]:
     """Return the settings for a registered env as the file has them, and the words that say where they are."""
+    expect("conf_file", conf_file, str | os.PathLike | None, "give a yaml file's path, and a dictionary as hyperparams")
+    expect("entry", entry, str | None, "give the name of an entry in the yaml file")
     path = shipped_config(algo) if conf_file is None else Path(conf_file)
     if path is not None and path.suffix == ".py":
         raise ValueError(f"{path}: Python configs are not run; write it as yaml, or use sb3-pg zoo train")

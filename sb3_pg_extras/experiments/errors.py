@@ -4,7 +4,7 @@ import difflib
 import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import ModuleType, UnionType
 
 #: Top-level module to what ``pip install`` needs for it.
 _REQUIREMENTS = {
@@ -31,6 +31,13 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     choices = sorted(choices)
     match = nearest(word, choices)
     return f"did you mean {match!r}?" if match else f"choose from {', '.join(choices) or 'nothing: it takes none'}"
+
+
+def expect(name: str, value: object, kind: type | UnionType, remedy: str) -> None:
+    """Refuse an argument of the wrong type, saying what it is and what to give instead."""
+    if not isinstance(value, kind):
+        found = f"the class {value.__name__}" if isinstance(value, type) else f"of type {type(value).__name__}"
+        raise ValueError(f"{name} is {found}; {remedy}")
 
 
 def describe(error: BaseException) -> str:

@@ -2,19 +2,26 @@
 
 import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_pg_extras.experiments.building import close_env, make_env
+from sb3_pg_extras.experiments.building import close_env, make_env, normalizers, own_random_numbers
 from sb3_pg_extras.experiments.config import RunConfig
+from sb3_pg_extras.experiments.episode_ends import abandon_game, own_monitor
+from sb3_pg_extras.experiments.errors import blame, expect
+from sb3_pg_extras.experiments.hyperparams import positive_integer
 from sb3_pg_extras.experiments.model_files import load_model
 from sb3_pg_extras.experiments.names import canonical_algo
 from sb3_pg_extras.experiments.saved import ModelFile
@@ -56,39 +63,70 @@ def run_episodes(model: BaseAlgorithm, env: VecEnv, n_episodes: int, seed: int, 
     """
     Run a model for some episodes, with the env's action masks if it has any.
 
-    :param model: Any SB3 model. If it trains under ``VecNormalize``, ``env`` gets its present statistics.
+    :param model: Any SB3 model. If it trains under ``VecNormalize``, ``env`` gets a copy of its statistics.
     :param env: From ``make_env(config, training=False)``
     :param n_episodes: How many
-    :param seed: The env's seed, so that equal seeds give equal first starts
+    :param seed: For the env and, meanwhile, the global generators, so that equal seeds give equal episodes
     :param deterministic: Take the most likely action
     """
-    source, target = model.get_vec_normalize_env(), unwrap_vec_normalize(env)
-    if source is not None and target is not None and source.norm_obs:
-        target.obs_rms = source.obs_rms
-    env.seed(seed)
-    returns, lengths, infos = zip(*(_run_episode(model, env, deterministic) for _ in range(n_episodes)), strict=True)
+    expect("env", env, VecEnv, "build it with make_env(config, training=False)")
+    with blame("n_episodes"):
+        n_episodes = positive_integer(n_episodes)
+    if not (isinstance(base := env.unwrapped, DummyVecEnv) and env.num_envs == 1):
+        raise ValueError("episodes are run on one env in this process; build it with make_env(config, training=False)")
+    with own_random_numbers(seed), _statistics_of(model, env):
+        env.seed(seed)
+        returns, lengths, infos = zip(*islice(_play(model, env, base.envs[0], deterministic), n_episodes), strict=True)
     return Episodes(list(returns), list(lengths), [bool(info["is_success"]) for info in infos if "is_success" in info])
 
 
-def _run_episode(model: BaseAlgorithm, env: VecEnv, deterministic: bool) -> tuple[float, int, dict[str, Any]]:
-    """Return an episode's return, length and last info."""
+@contextmanager
+def _statistics_of(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
+    """Make an env normalise observations as the model's own does now, and learn nothing from them."""
+    for source, target in zip(normalizers(model.get_vec_normalize_env()), normalizers(env), strict=False):
+        if source.norm_obs and source is not target:
+            target.obs_rms, target.clip_obs, target.epsilon = deepcopy(source.obs_rms), source.clip_obs, source.epsilon
+    with ExitStack() as undo:
+        for normalizer in normalizers(env):
+            undo.callback(setattr, normalizer, "training", normalizer.training)
+            normalizer.training = False
+        yield
+
+
+def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool) -> Iterator[tuple[float, int, dict]]:
+    """Yield the return, length and last info of episode after episode. ``game`` is the one env inside ``env``."""
     masked = env.has_attr("action_masks") and "action_masks" in inspect.signature(model.predict).parameters
-    observation: Any = env.reset()
-    # The Monitor's list for this episode: no wrapper has scaled it, and it also covers an episode that a wrapper ends.
-    rewards = env.get_attr("rewards")[0]
-    state, done = None, np.ones(1, bool)
-    for _ in count() if env.env_is_wrapped(TimeLimit)[0] else range(MAX_EPISODE_STEPS):
-        masks: dict[str, Any] = {"action_masks": np.stack(env.env_method("action_masks"))} if masked else {}
-        action, state = model.predict(observation, state, done, deterministic, **masks)
-        observation, _, done, (info,) = env.step(action)
-        # Atari's wrapper reports a lost life as an ending, but the game goes on.
-        if done[0] and ("episode" in info or "lives" not in info):
-            break
-    else:
-        remedy = "set a time limit with --env-kwargs max_episode_steps:N"
-        logger.warning("An evaluation episode was cut off after %d steps; %s", MAX_EPISODE_STEPS, remedy)
-    record = info.get("episode") or {"r": sum(rewards), "l": len(rewards)}
-    return float(record["r"]), int(record["l"]), info
+    monitor, has_limit = own_monitor(game), env.env_is_wrapped(TimeLimit)[0]
+    limits_games = is_wrapped(monitor, TimeLimit) or _has_frame_limit(game)
+    observation: Any = None
+    while True:
+        # After an episode that ended, the VecEnv has begun the next one. Another reset would skip it.
+        if observation is None:
+            abandon_game(game)
+            observation = env.reset()
+        # The Monitor's list for this episode: no wrapper has scaled it, and a reset begins a new one.
+        rewards, state, done = monitor.rewards, None, np.ones(1, bool)
+        for steps in count(1):
+            masks: dict[str, Any] = {"action_masks": np.stack(env.env_method("action_masks"))} if masked else {}
+            action, state = model.predict(observation, state, done, deterministic, **masks)
+            observation, _, done, (info,) = env.step(action)
+            # Atari's wrapper reports a lost life as an ending, but the game goes on.
+            if done[0] and (monitor.rewards is not rewards or info.get("TimeLimit.truncated")):
+                break
+            # A time limit among the wrappers starts again with each life, and a game may hand out lives for ever.
+            if steps >= MAX_EPISODE_STEPS and not limits_games and (done[0] or not has_limit):
+                remedy = "set a time limit with --env-kwargs max_episode_steps:N"
+                logger.warning("An evaluation episode was cut off after %d steps; %s", steps, remedy)
+                break
+        if monitor.rewards is rewards:
+            observation = None
+        yield round(float(sum(rewards)), 6), len(rewards), info
+
+
+def _has_frame_limit(game: gym.Env) -> bool:
+    """Atari's emulator ends a game by itself, at 108,000 frames, and so has no ``TimeLimit``."""
+    spec = game.unwrapped.spec
+    return spec is not None and bool(spec.kwargs.get("max_num_frames_per_episode"))
 
 
 def evaluate(
@@ -127,8 +165,8 @@ def evaluate(
     config = saved.config(algo, env, gym_packages, env_only=True).with_entry(conf_file)
     if algo is not None and canonical_algo(algo) != config.algo:
         raise ValueError(f"{saved.path} was trained by {config.algo}, not {algo}; leave out --algo")
-    env_kwargs = {**(env_kwargs or {}), **({"render_mode": "human"} if render else {})}
     config = replace(config, seed=seed, device=device).override(env_kwargs=env_kwargs)
+    config = config.override(env_kwargs={"render_mode": "human"} if render else None)
     return {
         "model": str(saved.path),
         "algo": config.algo,
@@ -148,12 +186,12 @@ def run_saved(saved: ModelFile, config: RunConfig, n_episodes: int, deterministi
         # A pickled schedule may need the zoo or another Python, and acting needs none.
         schedules = {key: 0.0 for key in ("learning_rate", "clip_range") if isinstance(saved.header.get(key), dict)}
         replaced = {**schedules, "lr_schedule": None}
-        model = load_model(
-            saved.path, config.algo, env, saved.statistics, device=config.device, custom_objects=replaced
-        )
-        if (normalizer := model.get_vec_normalize_env()) is not None:
-            normalizer.training = normalizer.norm_reward = False
-        model.set_random_seed(config.seed)
+        # Loading seeds the global generators.
+        with own_random_numbers(config.seed):
+            model = load_model(
+                saved.path, config.algo, env, saved.statistics, device=config.device, custom_objects=replaced
+            )
+            model.set_random_seed(config.seed)
         assert model.env is not None
         return run_episodes(model, model.env, n_episodes, config.seed, deterministic)
     finally:

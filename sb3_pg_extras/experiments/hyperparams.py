@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -70,9 +71,9 @@ def _clean(key: str, value: Any) -> Any:
 def positive_integer(value: Any) -> int:
     """Return a count as an integer, refusing anything else."""
     value = whole(value)
-    if type(value) is not int or value < 1:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{value!r} is not a positive whole number; write one such as 4, 1e5 or 100_000")
-    return value
+    return int(value)
 
 
 def _mapping(value: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 import sb3_pg_extras
 from sb3_pg_extras.core.arguments import counterpart
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.experiments.errors import blame, nearest, require, suggestion
+from sb3_pg_extras.experiments.errors import blame, expect, nearest, require, suggestion
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: The zoo's own keys, which name the folders of its runs.
@@ -27,6 +27,7 @@ _ENV_PACKAGES = ("pybullet_envs_gymnasium", "ale_py", "highway_env", "minigrid",
 
 def import_object(path: str) -> Any:
     """Return what ``package.module.Name`` or ``package.module:Name`` refers to."""
+    expect("the value", path, str, "give its import path as text, as in package.module.Class")
     module_name, _, name = path.replace(":", ".").rpartition(".")
     if not (module_name and name):
         raise ValueError(f"{path!r} is not an import path; write it in full, as in package.module.Class")
@@ -39,6 +40,7 @@ def import_object(path: str) -> Any:
 
 def canonical_algo(name: str) -> str:
     """Return the zoo key of one of our algorithms, or ``package:Class`` for any other."""
+    expect("the algorithm", name, str, "give its name, such as 'enac', or 'package:Class' for any SB3 algorithm")
     ours = {spelling.lower(): key for key, class_name in ALGORITHMS.items() for spelling in (key, class_name)}
     known = ZOO_ALGORITHMS | ours
     short = name.removeprefix("sb3_pg_extras:")
@@ -68,12 +70,23 @@ def zoo_key(algo: str) -> str:
 
 def split_env(env: str, gym_packages: Iterable[str] = ()) -> tuple[str, list[str]]:
     """Return the id in ``id`` or ``module:id``, and the modules to import for it."""
+    expect("the env", env, str, "give its id, such as 'CartPole-v1', after gymnasium.register if it is your own")
     module, _, env_id = env.rpartition(":")
-    return env_id, [*gym_packages, module] if module else list(gym_packages)
+    return env_id, module_names(gym_packages) + ([module] if module else [])
+
+
+def module_names(gym_packages: Iterable[str]) -> list[str]:
+    """Return the names of the modules that register envs, of which one alone needs no list."""
+    is_many = isinstance(gym_packages, Iterable) and not isinstance(gym_packages, str)
+    names: list[Any] = list(gym_packages) if is_many else [gym_packages]
+    for name in names:
+        expect("a gym package", name, str, "give the module's name, as in gym_packages=['my_envs']")
+    return names
 
 
 def merge_packages(recorded: Iterable[str], given: Sequence[str]) -> list[str]:
     """Return the modules to import for a saved run. Given ones stand in for recorded ones that are gone."""
+    given = module_names(given)
     kept = [name for name in recorded if not given or importlib.util.find_spec(name.partition(".")[0])]
     return list(dict.fromkeys([*kept, *given]))
 

@@ -1,6 +1,7 @@
 """From the path that a user gives, a run folder or a zip, to one saved model and what is known about it."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config import RunConfig
+from sb3_pg_extras.experiments.errors import expect
 from sb3_pg_extras.experiments.folders import RunFolder
 from sb3_pg_extras.experiments.model_files import is_ours, recorded_env
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, merge_packages, split_env
@@ -41,6 +43,7 @@ class ModelFile:
         :param which: In a folder: ``"final"``, ``"best"``, ``"last"`` (checkpoint) or a checkpoint's steps.
             None takes the final model, or the last checkpoint of a run that has none.
         """
+        expect("path", path, str | os.PathLike, "give a run folder's or a zip's path; run_episodes takes a live model")
         path = Path(path)
         if folder := RunFolder.find(path):
             path = _pick(folder, which)

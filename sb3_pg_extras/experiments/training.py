@@ -1,6 +1,7 @@
 """Train a config into a run folder, and leave that folder usable however the run ends."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -9,15 +10,16 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model, policy_name
 from sb3_pg_extras.experiments.callbacks import Checkpoints, Evaluations
 from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed
-from sb3_pg_extras.experiments.errors import describe, require
+from sb3_pg_extras.experiments.errors import blame, describe, expect, require
 from sb3_pg_extras.experiments.evaluation import Episodes, run_episodes, run_saved
 from sb3_pg_extras.experiments.folders import RunFolder, shell_command
-from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
+from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, positive_integer
 from sb3_pg_extras.experiments.model_files import record_env
 from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, WarmStart
@@ -87,9 +89,13 @@ def train(
     :param command: The words of the command line, for the record
     """
     options = options or TrainOptions()
+    expect("config", config, RunConfig, "give what resolve_config(algo, env) returns")
+    expect("log_folder", log_folder, str | os.PathLike, "give a path")
+    expect("options", options, TrainOptions, "give TrainOptions(...)")
+    expect("start", start, Resume | WarmStart | None, "give the second result of resolve_start(ModelFile.find(path))")
+    config.check_recordable()
     with _NewFolder(Path(log_folder), config) as new, ExitStack() as envs:
         folder = new.folder
-        # First, since this seeds the global generators, which training must find as they are without evaluations.
         evaluations = _make_evaluations(config, options, folder, envs, start)
         env = make_env(config, monitor_dir=folder.path)
         envs.callback(close_env, env)
@@ -99,12 +105,17 @@ def train(
         if start is None:
             config = config.override({"policy": policy_name(config, env)})
         origin = {"trained_agent": str(start.saved.path) if start else ""}
-        folder.write_record(config, asdict(options) | origin, command)
+        folder.write_record(_with_used_discount(config, model), asdict(options) | origin, command)
         callbacks = make_callbacks(config) + ([evaluations] if evaluations else [])
         logger.info("Training in %s with seed %d: %s", folder.path, config.seed, config.hyperparams)
         new.start_training(model.num_timesteps)
         _learn(model, config.hyperparams["n_timesteps"], callbacks, options, folder)
-        return TrainedRun(folder, model, _evaluate_final(model, evaluations) if evaluations else None)
+        envs.close()
+        if evaluations is None:
+            return TrainedRun(folder, model, None)
+        # On a new env, as in sb3-pg evaluate: a used one may hold state that its seed does not reset.
+        envs.callback(close_env, env := make_env(_evaluation_config(config, options), training=False))
+        return TrainedRun(folder, model, _evaluate_final(model, env, evaluations))
 
 
 class _NewFolder:
@@ -141,6 +152,14 @@ class _NewFolder:
                     parent.rmdir()
 
 
+def _with_used_discount(config: RunConfig, model: BaseAlgorithm) -> RunConfig:
+    """An entry's ``gamma`` replaces the one under ``normalize``, and the record has to show the one in use."""
+    settings, normalizer = config.hyperparams.get("normalize"), model.get_vec_normalize_env()
+    if normalizer is None or not (isinstance(settings, dict) and "gamma" in settings):
+        return config
+    return config.override({"normalize": settings | {"gamma": normalizer.gamma}})
+
+
 def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, Any]:
     if not options.tensorboard_log:
         return {"verbose": options.verbose, "tensorboard_log": None}
@@ -148,15 +167,21 @@ def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, An
     return {"verbose": options.verbose, "tensorboard_log": str(Path(options.tensorboard_log, folder.env_name))}
 
 
+def _evaluation_config(config: RunConfig, options: TrainOptions) -> RunConfig:
+    return replace(config, seed=evaluation_seed(config)).override(env_kwargs=options.eval_env_kwargs)
+
+
 def _make_evaluations(
     config: RunConfig, options: TrainOptions, folder: RunFolder, envs: ExitStack, start: Resume | WarmStart | None
 ) -> Evaluations | None:
     if options.eval_freq <= 0:
         return None
-    config = replace(config, seed=evaluation_seed(config)).override(env_kwargs=options.eval_env_kwargs)
+    with blame("eval_episodes"):
+        n_episodes = positive_integer(options.eval_episodes)
+    config = _evaluation_config(config, options)
     env = make_env(config, training=False)
     envs.callback(close_env, env)
-    evaluations = Evaluations(folder, env, options.eval_freq, options.eval_episodes, config.seed)
+    evaluations = Evaluations(folder, env, options.eval_freq, n_episodes, config.seed)
     if isinstance(start, Resume) and start.saved.folder:
         _inherit_evaluations(evaluations, config, start.saved.folder, start.saved.header["num_timesteps"])
     return evaluations
@@ -213,8 +238,8 @@ def _save_unfinished(model: BaseAlgorithm, folder: RunFolder, path: Path) -> Non
         logger.warning("Saved %s; to go on: %s", path, shell_command(["sb3-pg", "train", "-i", folder.path]))
 
 
-def _evaluate_final(model: BaseAlgorithm, evaluations: Evaluations) -> Episodes:
-    episodes = run_episodes(model, evaluations.env, evaluations.n_episodes, evaluations.seed)
+def _evaluate_final(model: BaseAlgorithm, env: VecEnv, evaluations: Evaluations) -> Episodes:
+    episodes = run_episodes(model, env, evaluations.n_episodes, evaluations.seed)
     if episodes.mean_return >= evaluations.best_return:
         evaluations.folder.save(model, evaluations.folder.best_model)
     return episodes

@@ -1,10 +1,12 @@
 """Small envs, wrappers and callbacks that the tests name in configs. Importing this module registers the envs."""
 
 import os
+import random
 import signal
 
 import gymnasium as gym
 import numpy as np
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_pg_extras
@@ -72,6 +74,51 @@ class Drawn(Steps):
         super().__init__(pay=np.random.random())
 
 
+class Wandering(Steps):
+    """Draws from every global generator as it is built and at each step, and counts its resets whatever the seed."""
+
+    def __init__(self):
+        super().__init__(pay=self.draw())
+        self.resets = 0
+
+    def draw(self):
+        return random.random() + np.random.random() + torch.rand(()).item()
+
+    def reset(self, **kwargs):
+        self.resets += 1
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation + np.float32(self.draw()), reward + self.draw() + self.resets, *rest
+
+
+class Lives(Steps):
+    """As an Atari game: a point a step, and a life lost every 5 steps. With ``regained``, each is soon given back."""
+
+    def __init__(self, length=15, regained=False, max_num_frames_per_episode=None):
+        super().__init__(length)
+        self.ale, self.regained = self, regained
+
+    def lives(self):
+        return 3 - (self.time % 5 == 4) if self.regained else 3 - self.time // 5
+
+    def step(self, action):
+        assert self.total_steps < 50_000, "the episode never ends"
+        observation, _, terminated, truncated, _ = super().step(action)
+        return observation, 1.0, terminated, truncated, {"lives": self.lives()}
+
+
+class EndAt(gym.Wrapper):
+    def __init__(self, env, time):
+        super().__init__(env)
+        self.end = time
+
+    def step(self, action):
+        observation, reward, _, truncated, info = self.env.step(action)
+        return observation, reward, self.unwrapped.time == self.end, truncated, info
+
+
 class Mine(sb3_pg_extras.TRPO):
     """A user's subclass."""
 
@@ -105,6 +152,6 @@ class Signal(BaseCallback):
         return True
 
 
-for env_class in (Steps, Masked, Pixels, Named, Drawn):
+for env_class in (Steps, Masked, Pixels, Named, Drawn, Wandering, Lives):
     gym.register(f"{env_class.__name__}-v0", entry_point=env_class)
 gym.register("space/Steps-v0", entry_point=Steps)

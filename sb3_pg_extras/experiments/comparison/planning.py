@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,10 +13,9 @@ from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_e
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
 from sb3_pg_extras.experiments.config import RunConfig, resolve_config
-from sb3_pg_extras.experiments.errors import EntryError, blame, suggestion
+from sb3_pg_extras.experiments.errors import EntryError, blame, expect, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, keywords, split_env
-from sb3_pg_extras.experiments.yaml_files import dump_yaml
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
@@ -41,6 +41,10 @@ class Contender:
     hyperparams: Mapping[str, Any] = field(default_factory=dict)
     defaults: bool = False
 
+    def __post_init__(self) -> None:
+        expect("a contender's name", self.name, str | None, "give text")
+        expect("a contender's hyperparams", self.hyperparams, Mapping, "give a dictionary of keywords")
+
     @property
     def label(self) -> str:
         algo = canonical_algo(self.algo)
@@ -56,7 +60,7 @@ def share_settings(
     A hyperparameter goes to the algorithms that take it. A file is never split: half of a tuned config is not tuned.
     """
     labels = [contender.label for contender in contenders]
-    if repeated := [label for label in labels if labels.count(label) > 1]:
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
         raise ValueError(f"{repeated[0]} is given twice; keep one, or in Python give each Contender a name")
     listed = [keywords(algorithm_class(canonical_algo(contender.algo))) for contender in contenders]
     taken = [{*RUN_KEYS, *(hyperparams if names is None else names)} for names in listed]
@@ -93,8 +97,8 @@ def plan(
     :param eval_episodes: The episodes that score a final policy
     :param settings: Keywords of ``resolve_config`` that are the same for all
     """
-    ids = [split_env(env)[0] for env in envs]
-    if repeated := [env for env in ids if ids.count(env) > 1]:
+    ids = Counter(split_env(env)[0] for env in envs)
+    if repeated := [env for env, times in ids.items() if times > 1]:
         raise ValueError(f"{repeated[0]} is given twice; keep one")
     jobs = []
     for env in envs:
@@ -102,9 +106,10 @@ def plan(
         for contender, config in zip(contenders, configs, strict=True):
             with blame(f"{contender.label} on {env}"):
                 _build(config)
+                config.check_recordable()
                 job = Job(contender.label, config, eval_episodes, software(config))
             with blame(f"{contender.label} on {env}: its settings are recorded, so use only numbers, text and lists"):
-                _check_recordable(config)
+                json.dumps(config.to_dict(), sort_keys=True)
             jobs += [replace(job, config=replace(config, seed=seed)) for seed in seeds]
         _warn_if_unfair(configs, env)
     return jobs
@@ -132,12 +137,6 @@ def _resolve(contender: Contender, env: str, everyone: Sequence[Contender], **se
         if contender.conf_file and is_shared:
             raise ValueError(f"{error} (--conf-file ALGO=FILE gives a file to one algorithm alone)") from error
         raise
-
-
-def _check_recordable(config: RunConfig) -> None:
-    """Raise unless the config can be written as yaml, for a job's key, and as JSON, for its results."""
-    dump_yaml(config.to_dict())
-    json.dumps(config.to_dict(), sort_keys=True)
 
 
 def _build(config: RunConfig) -> None:

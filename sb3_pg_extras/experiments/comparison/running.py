@@ -3,9 +3,10 @@
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from sb3_pg_extras.experiments.comparison.planning import Contender, plan, share
 from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
-from sb3_pg_extras.experiments.errors import blame, require
+from sb3_pg_extras.experiments.errors import blame, expect, require
 from sb3_pg_extras.experiments.hyperparams import positive_integer
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Comparison:
 
 
 def compare(
-    algos: str | Sequence[str | Contender],
+    algos: str | Contender | Sequence[str | Contender],
     envs: str | Sequence[str],
     folder: str | Path = "comparison",
     *,
@@ -79,8 +80,11 @@ def compare(
     :raises ValueError: for bad input, before any run starts. A run that fails raises nothing: see ``failures``.
     """
     _check_machines(n_workers, scheduler)
+    expect("folder", folder, str | os.PathLike, "give a path")
+    expect("seed", seed, Integral, "give the first seed as a whole number, and their number as n_seeds")
+    expect("hyperparams", hyperparams, Mapping | None, "give a dictionary of keywords")
     seeds, eval_episodes = range(seed, seed + _count("n_seeds", n_seeds)), _count("eval_episodes", eval_episodes)
-    contenders = [Contender(algo) if isinstance(algo, str) else algo for algo in _listed("algos", algos)]
+    contenders = [algo if isinstance(algo, Contender) else Contender(algo) for algo in _listed("algos", algos)]
     contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
     jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, **settings)
@@ -100,13 +104,15 @@ def _count(name: str, value: Any) -> int:
 
 
 def _listed(name: str, values: Any) -> list[Any]:
-    if not values:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not listed:
         raise ValueError(f"{name} is empty; give at least one")
-    return [values] if isinstance(values, str) else list(values)
+    return listed
 
 
 def _check_machines(n_workers: int | None, scheduler: str | None) -> None:
     if scheduler is not None:
+        expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
         require("distributed")
     if n_workers is not None:
         _count("n_workers", n_workers)
