@@ -15,7 +15,7 @@ from sb3_pg_extras.collection.checks import FinalObservationCheck, quick_finite_
 from sb3_pg_extras.collection.envs import GuardedResets, is_wrapped, mask_reader, try_to_seed
 from sb3_pg_extras.collection.episodes import EpisodeTracker
 from sb3_pg_extras.collection.plans import CollectionPlan
-from sb3_pg_extras.collection.rollouts import Rollout, concatenate, pack
+from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
 from sb3_pg_extras.collection.vec_normalize import frozen_statistics
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.spaces import Observations, env_action_map, is_finite, map_leaves, mask_offsets, take
@@ -90,7 +90,7 @@ class Collector:
             parts.append(rollout)
         if plan.env_seeds:
             position.seed, position.is_seeded = plan.env_seeds[-1], self._is_guarded
-        return concatenate(parts)
+        return parts[0] if len(parts) == 1 else in_plan_order(concatenate(parts))
 
     @contextlib.contextmanager
     def _seeded_resets(self, plan: CollectionPlan) -> Iterator[Callable[[int, int], None]]:

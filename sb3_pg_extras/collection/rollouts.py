@@ -74,5 +74,15 @@ def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
     )
 
 
+def in_plan_order(rollout: Rollout) -> Rollout:
+    """The rollout with its segments in the order of their numbers."""
+    rows = np.argsort(np.repeat(rollout.episodes, rollout.lengths), kind="stable")
+    segments, n_per_step = np.argsort(rollout.episodes, kind="stable"), Rollout._fields.index("lengths")
+    return Rollout._make(
+        None if field is None else take(field, rows if index < n_per_step else segments)
+        for index, field in enumerate(rollout)
+    )
+
+
 def _stack(items: Sequence[Observations]) -> Observations:
     return map_leaves(lambda *parts: np.array(parts), *items)

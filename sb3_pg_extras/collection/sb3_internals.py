@@ -73,10 +73,12 @@ def guarded_resets(env: VecEnv) -> Iterator[Callable[[int, int], None]]:
 
 
 def _reset(reset: Callable[..., Any], inner: DummyVecEnv, index: int, seeds: dict[int, int], **kwargs: Any) -> Any:
-    info = inner.buf_infos[index] = dict(inner.buf_infos[index])
-    if "terminal_observation" in info:
-        info["terminal_observation"] = copy.deepcopy(info["terminal_observation"])
-    return reset(**({"seed": seeds[index]} if index in seeds else {}) | kwargs)
+    info = inner.buf_infos[index]
+    before = {key: copy.deepcopy(value) if key == "terminal_observation" else value for key, value in info.items()}
+    start = reset(**({"seed": seeds[index]} if index in seeds else {}) | kwargs)
+    # The env may reuse its info too, and a wrapper may add the episode's record to it during the reset.
+    inner.buf_infos[index] = {**info, **before}
+    return start
 
 
 def drop_unread_replies(env: VecEnv) -> None:

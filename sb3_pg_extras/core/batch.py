@@ -30,7 +30,6 @@ class Batch:
     :param terminated: for each episode, whether it ended for good and not by a time limit or the rollout's end
     :param final_observations: for each episode that did not terminate, the observation after its last step
     :param offsets: what the action masks add to the logits
-    :param episode_numbers: for each whole episode, its number in the plan, which says what weights played it
     """
 
     actor: Actor
@@ -46,7 +45,6 @@ class Batch:
     terminated: Array
     final_observations: Observations
     offsets: Array | None
-    episode_numbers: Array
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -195,7 +193,6 @@ def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
         terminated=rollout.terminated,
         final_observations=rollout.final_observations,
         offsets=rollout.mask_logits,
-        episode_numbers=rollout.episodes,
         **fields,
     )
 

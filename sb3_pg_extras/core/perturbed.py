@@ -122,7 +122,7 @@ class PerturbationAlgorithm(PolicyGradient):
         super().train()
 
     def _report_shared_starts(self, batch: Batch) -> None:
-        starts = take(batch.observations, batch.bounds[np.argsort(batch.episode_numbers)])
+        starts = take(batch.observations, batch.bounds[:-1])
         members = starts.values() if isinstance(starts, dict) else [starts]
         shared = np.all(
             [(part[::2] == part[1::2]).reshape(len(self._noise), -1).all(axis=1) for part in members], axis=0
@@ -139,7 +139,7 @@ class PerturbationAlgorithm(PolicyGradient):
     def all_pairs(self, batch: Batch) -> Pairs:
         """Every pair of the batch."""
         returns = batch.episode_returns + self.alive_bonus_offset * batch.episode_totals(batch.discounts)
-        return Pairs(self._noise, returns[np.argsort(batch.episode_numbers)].reshape(-1, 2))
+        return Pairs(self._noise, returns.reshape(-1, 2))
 
     def pairs(self, batch: Batch) -> Pairs:
         """The ``n_top`` best pairs."""

@@ -1,6 +1,7 @@
 """From the path that a user gives, a run folder or a zip, to one saved model and what is known about it."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config import RunConfig
+from sb3_pg_extras.experiments.errors import expect
 from sb3_pg_extras.experiments.folders import RunFolder
 from sb3_pg_extras.experiments.model_files import is_ours, recorded_env
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, merge_packages, split_env
@@ -41,6 +43,7 @@ class ModelFile:
         :param which: In a folder: ``"final"``, ``"best"``, ``"last"`` (checkpoint) or a checkpoint's steps.
             None takes the final model, or the last checkpoint of a run that has none.
         """
+        expect("path", path, str | os.PathLike, "give a run folder's or a zip's path; run_episodes takes a live model")
         path = Path(path)
         if folder := RunFolder.find(path):
             path = _pick(folder, which)
@@ -58,6 +61,12 @@ class ModelFile:
     def statistics(self) -> Path | None:
         """Where the zoo keeps the statistics of this model's run."""
         return self.folder.statistics if self.folder else None
+
+    @property
+    def needs_normalized_env(self) -> bool:
+        """Whether a ``normalize`` in the model's config means that ``VecNormalize`` gave it its observations."""
+        statistics = self.header.get("vec_normalize")
+        return statistics["settings"]["norm_obs"] if statistics else not is_ours(self.header)
 
     def was_saved_by(self, algo: str) -> bool:
         """Return whether this is known to be the model's algorithm. A zip alone names only a class of ours."""
@@ -99,7 +108,7 @@ class ModelFile:
             config = RunConfig(canonical_algo(algo), env, seed, settings, packages, origin=str(self.path))
         env, packages = split_env(env or config.env, config.gym_packages)
         env_spec(env, packages)
-        return replace(config, env=env, gym_packages=packages)
+        return replace(config, env=env, gym_packages=packages, needs_normalized_env=self.needs_normalized_env)
 
 
 def _pick(folder: RunFolder, which: str | int | None) -> Path:

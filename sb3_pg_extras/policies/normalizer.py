@@ -71,10 +71,10 @@ class Normalizer(nn.Module):
         """A copy of a buffer."""
         return self.get_buffer(name).cpu().numpy().copy()
 
-    def write(self, **buffers: Array | float) -> None:
-        """Set buffers, in place."""
+    def write(self, span: Any = ..., /, **buffers: Array | float) -> None:
+        """Set buffers, or a span of each, in place."""
         for name, values in buffers.items():
-            self.get_buffer(name).copy_(th.as_tensor(np.asarray(values)))
+            self.get_buffer(name)[span].copy_(th.as_tensor(np.asarray(values)))
 
     def keep_only(self, keys: Collection[str | None]) -> None:
         """Leave all other members of the observation as they are."""
