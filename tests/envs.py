@@ -7,7 +7,7 @@ from gymnasium import spaces
 VECTOR = spaces.Box(-10, 10, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 ACTION_SPACES = {
-    "box": spaces.Box(-1, 1, (2,), np.float32),
+    "box": spaces.Box(np.float32([-1, 2]), np.float32([1, 8])),
     "discrete": spaces.Discrete(3),
     "multi_discrete": spaces.MultiDiscrete([2, 3]),
     "multi_binary": spaces.MultiBinary(3),

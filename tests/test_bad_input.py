@@ -132,8 +132,9 @@ FAULTS = {
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("wrap", [lambda env: env, VecNormalize])
-@pytest.mark.parametrize("fault", FAULTS)
-@each(ALL)
+@pytest.mark.parametrize(
+    ("cls", "fault"), [(cls, fault) for cls in ALL for fault in FAULTS if cls.bootstraps or "final" not in fault]
+)
 def test_a_non_finite_value_is_named_and_the_last_update_remains(cls, fault, wrap, tmp_path):
     envs = vec(Drift(), 2)
     model = update(small(cls, wrap(envs)))
@@ -155,7 +156,7 @@ def test_huge_finite_observations_are_not_taken_for_infinite():
 
 @each(ALL)
 def test_after_the_env_raises_training_goes_on_as_if_it_had_not(cls):
-    broken = small(cls, Faulty(Drift(), 131 if cls.bootstraps else 99, lambda *_: 1 / 0))
+    broken = small(cls, Faulty(Drift(), 99, lambda *_: 1 / 0))
     with pytest.raises(ZeroDivisionError):
         update(broken, 2)
     assert np.array_equal(state(update(broken)), state(update(small(cls, Drift()), 2)))

@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 from sb3_pg_extras import ENAC, FDPG, GPOMDP, NAC, NPG, PGPE, REINFORCE, TRPO, Batch, TDActorCritic
 from sb3_pg_extras.actors.autograd import AutogradScores
-from sb3_pg_extras.actors.dense import DenseScores
+from sb3_pg_extras.actors.dense import DenseActor, DenseScores
 from sb3_pg_extras.collection import episodes
 from sb3_pg_extras.exact import LQREnv, TabularEnv, TabularMDP, second_order_lqr, three_state_mdp
 from sb3_pg_extras.maths import compatible, likelihood_ratio, perturbation
@@ -56,7 +56,7 @@ def on_features(cls, n_envs=50, horizon=5, **kwargs):
 
 def on_lqr(cls, n_envs=8, **kwargs):
     model = cls("LinearPolicy", vec(LQREnv(LQR, 20), n_envs), gamma=0.9, seed=0, **kwargs)
-    assign(model.policy.action_net.weight, exact.GAIN)
+    assign(model.policy.action_net.weight, exact.GAIN / kwargs.get("action_scale", 1))
     assign(model.policy.log_std, exact.LOG_STD)
     return model
 
@@ -137,6 +137,20 @@ def ignore_masks_in_scores(patch):
     patch.setattr(Batch, "scores_at", lambda batch, steps: batch.actor.at(batch.observations, batch.actions, None))
 
 
+def no_scaling(patch):
+    """The scores take the actions as they are, though the network works in other units."""
+    patch.setattr(
+        DenseActor, "at", lambda self, obs, actions, masks: DenseScores(self, self.encode(obs), actions, masks)
+    )
+
+
+def damped_natural_gradient():
+    """``(F + 0.1 I)⁻¹ g``, for means over the steps: the target of NPG, TRPO and NAC at their defaults."""
+    fisher = per_step(exact.THETA, MDP.fisher(exact.THETA, horizon=5, discount_scores=False))
+    gradient = per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED_UNDISCOUNTED_SCORES)
+    return np.linalg.solve(fisher + 0.1 * np.eye(6), gradient.ravel()).reshape(3, 2)
+
+
 def slopes(objective, theta):
     steps = 1e-5 * np.eye(theta.size).reshape(-1, *theta.shape)
     return np.array([objective(theta + step) - objective(theta - step) for step in steps]).reshape(theta.shape) / 2e-5
@@ -189,6 +203,8 @@ CRITIC = {"normalize_advantage": False, "discount_scores": True}
 NATURAL = {**CRITIC, "cg_damping": 0.0, "cg_max_steps": 3}
 NAC_EXACT = {"damping": 1e-6, "gae_lambda": 0.5}
 NOISELESS = np.append(slopes(lambda gain: LQR.objective(gain, -np.inf, horizon=20), exact.GAIN), 0)
+# The gain is then 10 times the weights, so their gradient is 10 times its own, and their natural gradient a tenth.
+SCALED, BY_SCALE = {"action_scale": 10}, np.array([10, 10, 1])
 TRUE_V = {"critic": exact.VALUE, "n_steps": 500}
 
 CASES = {
@@ -197,7 +213,7 @@ CASES = {
     "reinforce-tiny-batches": Case(lambda: on_table(REINFORCE, n_episodes=3), exact.GRADIENT_5, plug_in_baseline, 1200),
     "reinforce-mean": Case(lambda: on_table(REINFORCE, n_episodes=300, baseline="mean"), exact.GRADIENT_5, drop_discount),
     "reinforce-none": Case(lambda: on_table(REINFORCE, n_episodes=1200, baseline="none"), exact.GRADIENT_5, drop_discount),
-    "reinforce-features": Case(lambda: on_features(REINFORCE, n_episodes=400, baseline="mean"), feature_gradient(), drop_discount),
+    "reinforce-features": Case(lambda: on_features(REINFORCE, n_episodes=400, baseline="mean"), feature_gradient(), drop_discount, 120),
     "reinforce-lqr": Case(lambda: on_lqr(REINFORCE, n_episodes=200), exact.LQR_GRADIENT_20, mean_per_step),
     "reinforce-masks": Case(lambda: on_table(REINFORCE, 4, MASKED, MASKED_THETA, n_episodes=300), MASKED.gradient(MASKED_THETA, horizon=5), ignore_masks_in_scores),
     "gpomdp": Case(lambda: on_table(GPOMDP, n_episodes=300), exact.GRADIENT_5, drop_discount),
@@ -205,13 +221,13 @@ CASES = {
     "gpomdp-mean": Case(lambda: on_table(GPOMDP, n_episodes=300, baseline="mean"), exact.GRADIENT_5, drop_discount),
     "gpomdp-undiscounted-scores": Case(lambda: on_table(GPOMDP, n_episodes=300, discount_scores=False), exact.GRADIENT_5_UNDISCOUNTED_SCORES, lambda patch: patch.setattr(GPOMDP, "discount_scores", property(lambda _: True, lambda *_: None), raising=False)),
     "gpomdp-unit-rewards": Case(lambda: on_table(GPOMDP, mdp=UNIT_REWARDS, n_episodes=200), exact.GRADIENT_5_UNIT_REWARDS, pad_with_ones),
-    "gpomdp-features": Case(lambda: on_features(GPOMDP, n_episodes=400), feature_gradient(), drop_discount),
+    "gpomdp-features": Case(lambda: on_features(GPOMDP, n_episodes=400), feature_gradient(), drop_discount, 120),
     "gpomdp-lqr": Case(lambda: on_lqr(GPOMDP, n_episodes=104), exact.LQR_GRADIENT_20, drop_discount),
     "gpomdp-masks": Case(lambda: on_table(GPOMDP, 4, MASKED, MASKED_THETA, n_episodes=300), MASKED.gradient(MASKED_THETA, horizon=5), ignore_masks_in_scores),
     "enac-1-env": Case(lambda: on_table(ENAC, 1, n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, no_regression),
     "enac-4-envs": Case(lambda: on_table(ENAC, policy="MlpPolicy", n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, unweighted_scores),
     "enac-instrumented": Case(lambda: on_table(ENAC, n_episodes=500, regression="instrumented", **ENAC_EXACT), exact.NATURAL_GRADIENT_5, unweighted_scores),
-    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant", ridge=1e-5), exact.NATURAL_GRADIENT_5, no_fisher),
+    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant"), exact.NATURAL_GRADIENT_5, drop_discount),
     "enac-features": Case(lambda: on_features(ENAC, n_episodes=200, **ENAC_EXACT), exact.FEATURE_LEAST_SQUARES_ENAC_5, no_regression),
     "enac-lqr": Case(lambda: on_lqr(ENAC, n_episodes=104, regression="instrumented", **ENAC_EXACT), exact.LQR_NATURAL_GRADIENT_20, drop_discount),
     "td-one-step": Case(lambda: on_table(TDActorCritic, gae_lambda=0, **TRUE_V, **CRITIC), per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED), no_bootstrap),
@@ -223,11 +239,11 @@ CASES = {
     "npg": Case(lambda: on_table(NPG, **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_bootstrap),
     "npg-undiscounted-scores": Case(lambda: on_table(NPG, **TRUE_V, cg_damping=0, cg_max_steps=3), exact.NATURAL_GRADIENT, no_fisher),
     "npg-features": Case(lambda: on_features(NPG, 20, horizon=None, n_steps=150, **NATURAL), exact.FEATURE_NATURAL_GRADIENT, no_fisher),
-    "npg-lqr": Case(lambda: on_lqr(NPG, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
+    "npg-lqr": Case(lambda: on_lqr(NPG, 40, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
     "trpo-1-env": Case(lambda: on_table(TRPO, 1, policy="MlpPolicy", **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_fisher),
     "trpo-4-envs": Case(lambda: on_table(TRPO, **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_bootstrap),
     "trpo-features": Case(lambda: on_features(TRPO, 20, horizon=None, n_steps=150, **NATURAL), exact.FEATURE_NATURAL_GRADIENT, no_fisher),
-    "trpo-lqr": Case(lambda: on_lqr(TRPO, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
+    "trpo-lqr": Case(lambda: on_lqr(TRPO, 40, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
     "nac-direct": Case(lambda: on_table(NAC, n_steps=500, **NAC_EXACT), exact.NATURAL_GRADIENT, no_bootstrap),
     "nac-matrix-free": Case(lambda: on_table(NAC, n_steps=500, solver="gmres", discount_scores=True, **NAC_EXACT), exact.NATURAL_GRADIENT, no_bootstrap),
     "nac-features": Case(lambda: on_features(NAC, 20, horizon=None, n_steps=150, solver="gmres", discount_scores=True, **NAC_EXACT), exact.FEATURE_NATURAL_GRADIENT, no_solve),
@@ -237,6 +253,20 @@ CASES = {
     "fdpg-coordinate-lqr": Case(lambda: on_lqr(FDPG, 3, differences="coordinate", delta_std=0.01, deterministic=False), exact.LQR_GRADIENT_20, drop_discount, 300),
     "fdpg-regression-lqr": Case(lambda: on_lqr(FDPG, differences="regression", n_delta=32, delta_std=0.01), NOISELESS, drop_discount),
     "fdpg-few-pairs-lqr": Case(lambda: on_lqr(FDPG, 1, differences="regression", n_delta=1, delta_std=0.01), NOISELESS, one_sided, 600),
+    "enac-default-ridge": Case(lambda: on_table(ENAC, n_episodes=500), exact.LEAST_SQUARES_ENAC_5, no_regression),
+    "enac-instrumented-default-ridge": Case(lambda: on_table(ENAC, n_episodes=500, regression="instrumented"), exact.NATURAL_GRADIENT_5, unweighted_scores),
+    "npg-default-damping": Case(lambda: on_table(NPG, **TRUE_V), damped_natural_gradient(), no_fisher),
+    "trpo-default-damping-sub-sampled": Case(lambda: on_table(TRPO, **TRUE_V, sub_sampling_factor=5), damped_natural_gradient(), no_fisher),
+    "nac-default-damping": Case(lambda: on_table(NAC, n_steps=500, gae_lambda=0), damped_natural_gradient(), no_bootstrap),
+    "reinforce-scaled": Case(lambda: on_lqr(REINFORCE, n_episodes=200, **SCALED), exact.LQR_GRADIENT_20 * BY_SCALE, no_scaling),
+    "gpomdp-scaled": Case(lambda: on_lqr(GPOMDP, n_episodes=104, **SCALED), exact.LQR_GRADIENT_20 * BY_SCALE, no_scaling),
+    "enac-scaled": Case(lambda: on_lqr(ENAC, n_episodes=104, regression="time_variant", **ENAC_EXACT, **SCALED), exact.LQR_NATURAL_GRADIENT_20 / BY_SCALE, no_scaling),
+    "td-scaled": Case(lambda: on_lqr(TDActorCritic, n_steps=400, gae_lambda=1, **CRITIC, **SCALED), exact.LQR_GRADIENT_20 / 20 * BY_SCALE, no_scaling),
+    "npg-scaled": Case(lambda: on_lqr(NPG, n_steps=400, gae_lambda=1, **NATURAL, **SCALED), exact.LQR_NATURAL_GRADIENT_20 / BY_SCALE, no_scaling),
+    "trpo-scaled": Case(lambda: on_lqr(TRPO, n_steps=400, gae_lambda=1, **NATURAL, **SCALED), exact.LQR_NATURAL_GRADIENT_20 / BY_SCALE, no_scaling),
+    "nac-scaled": Case(lambda: on_lqr(NAC, n_steps=200, critic_features="quadratic", **NAC_EXACT, **SCALED), exact.LQR_NATURAL_GRADIENT / BY_SCALE, no_scaling),
+    "fdpg-scaled": Case(lambda: on_lqr(FDPG, n_delta=32, delta_std=1e-3, **SCALED), NOISELESS * BY_SCALE, drop_discount),
+    "pgpe-scaled": Case(lambda: on_lqr(PGPE, n_delta=32, delta_std=1e-3, **SCALED), NOISELESS * BY_SCALE, drop_discount),
     "pgpe": Case(lambda: on_table(PGPE, 10, n_delta=100, delta_std=0.5), slopes(smoothed_greedy_return, exact.THETA), one_sided),
     "pgpe-features": Case(lambda: on_features(PGPE, 1, n_delta=24, delta_std=1.0), smoothed_greedy_gradient(), wrong_sign),
     "pgpe-lqr": Case(lambda: on_lqr(PGPE, n_delta=32, delta_std=0.01), NOISELESS, drop_discount),

@@ -11,12 +11,13 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
-from sb3_pg_extras import GPOMDP, NAC, TRPO
+from sb3_pg_extras import NAC, TRPO
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.dense import DenseActor
 from sb3_pg_extras.collection.sb3_internals import quick_copies
 from sb3_pg_extras.policies.spaces import example_observations, mask_offsets
+from sb3_pg_extras.policies.statistics import set_first_statistics
 from tests.envs import ACTION_SPACES, VECTOR, Drift, Masked, Probe
 from tests.support import ALL, Hook, Subclassed, actor_weights, each, flat, small, state, update, vec
 
@@ -34,7 +35,8 @@ def random_policy(head, net="tanh"):
     policy = small(
         TRPO, Probe(observation_space, ACTION_SPACES[head]), name, policy_kwargs=policy_kwargs
     ).policy.double()
-    policy.normalizer.update(example_observations(observation_space, 20))
+    set_first_statistics(policy, example_observations(observation_space, 20))
+    policy.normalizer.set_clip_obs(1.0)
     for parameter in policy.parameters():
         nn.init.normal_(parameter, std=0.4)
     return policy
@@ -100,7 +102,7 @@ def test_actions_are_drawn_from_the_policys_distribution(head, actor_class):
 @each(ALL)
 def test_whole_updates_agree(cls, head):
     """Two updates on the same batches, so that Adam's state and the normaliser's change count too."""
-    model = small(cls, Probe(action_space=ACTION_SPACES[head]), **({"baseline": "mean"} if cls is GPOMDP else {}))
+    model = small(cls, Probe(action_space=ACTION_SPACES[head]))
     model.policy.double()
     general = copy.deepcopy(model.policy)
     general.register_forward_hook(lambda *_: None)
@@ -108,14 +110,12 @@ def test_whole_updates_agree(cls, head):
     twins = []
 
     def train_a_twin(_):
-        if model.policy.normalizer.count == 0:
-            return general.normalizer.update(model.rollout_buffer.observations[:, 0])
         twins.append(copy.copy(model))
         twins[-1].policy = general
         twins[-1].train()
 
     update(model, 2, callback=Hook(end=train_a_twin))
-    assert model.policy.normalizer.count > 64
+    assert model.policy.normalizer.count == 2 * model.rollout_buffer.buffer_size
     np.testing.assert_allclose(state(model), state(twins[-1]), rtol=1e-5, atol=1e-7)
 
 

@@ -105,7 +105,7 @@ def test_a_resumed_run_meets_new_start_states(path):
 def test_the_zip_names_its_algorithm_and_holds_no_code_of_ours(cls, policy, path):
     update(small(cls, VecNormalize(vec(Drift())), policy, learning_rate="lin_0.01")).save(path)
     data = entries(path)
-    assert (data["algorithm"], data["format_version"]) == (cls.__name__, 1)
+    assert (data["algorithm"], data["format_version"]) == (cls.__name__, 2)
     pickles = [
         base64.b64decode(entry[":serialized:"])
         for entry in data.values()
@@ -146,8 +146,8 @@ def test_a_wrong_or_damaged_file_is_named_with_the_cause(cls, path):
         cls.load(path)
     small(cls, Drift()).save(path)
     good = path.read_bytes()
-    rewrite(path, format_version=2)
-    refused("format version 2.*upgrade")
+    rewrite(path, format_version=3)
+    refused("format version 3.*upgrade")
     middle = len(good) // 2
     for damaged in (good[:middle], b"", good[:200] + b"?" + good[201:]):
         path.write_bytes(damaged)
@@ -212,6 +212,16 @@ def test_each_zip_holds_the_vec_normalize_statistics_of_its_moment(cls, path):
         assert not isinstance(restored.venv, VecNormalize)
     model.save(path)
     assert np.array_equal(actions(load(path, Drift())), actions(model))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"clip_obs": np.int64(5), "gamma": np.float32(0.5)}, {"clip_obs": np.array([1, 2])}]
+)
+@each(ALL)
+def test_vec_normalize_settings_of_numpys_types_are_saved(cls, settings, path):
+    update(small(cls, env := VecNormalize(vec(Drift()), **settings))).save(path)
+    for loaded in (load(path, Drift()).env, load_vec_normalize(path, vec(Drift())), NPG.warm_start(path, Drift()).env):
+        assert np.array_equal(loaded.normalize_obs(100 * OBSERVATIONS), env.normalize_obs(100 * OBSERVATIONS))
 
 
 def test_predict_warns_once_unless_the_model_was_handed_a_vec_normalize(path):

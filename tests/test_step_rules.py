@@ -14,7 +14,7 @@ class Bandit(gym.Env):
     """One step from one state, which pays a function of the action."""
 
     observation_space = spaces.Discrete(1)
-    action_space = spaces.Box(-100, 100, (1,))
+    action_space = spaces.Box(-1e6, 1e6, (1,))
 
     def __init__(self, pay):
         self.pay = pay
@@ -52,7 +52,8 @@ def test_pgpe_narrows_its_search_on_a_peak_and_widens_it_in_a_valley(curvature):
 @each(KL_SCALED)
 def test_a_small_kl_step_uses_all_of_its_trust_region(cls):
     """A first trial that is just over the target is shrunk once, to 0.8² of it."""
-    model = small(cls, Drift(), target_kl=1e-5, **({"damping": 1e-6} if cls in (ENAC, NAC) else {}))
+    model = update(small(cls, Drift()), 3)
+    vars(model).update(target_kl=1e-5, damping=1e-6)
     shares = [logged(update(model), "train/kl_divergence_loss") / 1e-5 for _ in range(6)]
     assert min(shares) > 0.62 and 0.97 < max(shares) <= 1
 

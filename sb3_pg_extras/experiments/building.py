@@ -33,6 +33,7 @@ from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.experiments.hyperparams import constructor_arguments, policy_class
 from sb3_pg_extras.experiments.names import algorithm_class, check_keywords, env_spec, import_object
 from sb3_pg_extras.experiments.normalization import configure_policy, normalize_settings, policy_normalizes
+from sb3_pg_extras.policies.spaces import leaves
 
 
 @contextmanager
@@ -90,7 +91,7 @@ def _make_base_envs(config: RunConfig, spec: EnvSpec, training: bool, monitor_di
     # An evaluation starts with a reset, wherever the one before it stopped.
     monitor_kwargs = settings.get("monitor_kwargs", {}) | ({} if training else {"allow_early_resets": True})
     wrappers = _components(config, "env_wrapper")
-    guard = [GuardedResets] if training and config.vec_env == "subproc" else []
+    guard: list[Any] = [GuardedResets] if training and config.vec_env == "subproc" else []
     make: Callable[..., VecEnv] = partial(
         make_vec_env,
         partial(gym.make, spec),
@@ -112,6 +113,14 @@ def _make_base_envs(config: RunConfig, spec: EnvSpec, training: bool, monitor_di
     )
 
 
+def _scale_rewards(env: VecEnv, **settings: Any) -> VecNormalize:
+    """A ``VecNormalize`` that leaves the observations to the policy."""
+    if unknown := set(settings.get("norm_obs_keys") or ()) - leaves(env.observation_space).keys():
+        raise ValueError(f"norm_obs_keys names {sorted(unknown)}, which the observations lack; correct or drop it")
+    settings["norm_obs"] = False
+    return VecNormalize(env, **settings)
+
+
 def make_env(config: RunConfig, *, training: bool = True, monitor_dir: Path | None = None) -> VecEnv:
     """
     Build a config's env, with the wrappers in the zoo's order. A training env seeds the global random generators.
@@ -129,7 +138,7 @@ def make_env(config: RunConfig, *, training: bool = True, monitor_dir: Path | No
         wrappers = _components(config, "vec_env_wrapper")
         if (settings := normalize_settings(config)) is not None:
             rewards_only = policy_normalizes(config) and not config.needs_normalized_env
-            wrappers.append(partial(VecNormalize, **settings | ({"norm_obs": False} if rewards_only else {})))
+            wrappers.append(partial(_scale_rewards if rewards_only else VecNormalize, **settings))
         if "frame_stack" in config.hyperparams:
             wrappers.append(partial(VecFrameStack, n_stack=config.hyperparams["frame_stack"]))
         env = _wrap(_make_base_envs(config, spec, training, monitor_dir), wrappers)

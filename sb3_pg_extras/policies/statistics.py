@@ -28,6 +28,8 @@ _SHARES = 0.5 ** np.arange(9)
 _RESTING = 0.01
 # An input has outgrown its range once this share of a batch lies outside it.
 _OUTGROWN = 0.01
+# A weight this large on a standardised input saturates its unit, and then nothing more can be learned there.
+_LARGEST_WEIGHT = 3.0
 
 
 @th.no_grad()
@@ -85,7 +87,7 @@ def update_statistics(policy: Policy, observations: Observations, accepts: Calla
         moved = present.toward(fitted, share)
         normalizer.write(**moved._asdict())
         if columns is not None:
-            _undo(layers, columns, rows, normalizer.as_applied(present), normalizer.as_applied(moved))
+            _undo(policy, layers, columns, rows, normalizer.as_applied(present), normalizer.as_applied(moved))
         if accepts is None or accepts():
             return
         for layer, state in zip(layers, saved, strict=True):
@@ -94,15 +96,20 @@ def update_statistics(policy: Policy, observations: Observations, accepts: Calla
 
 
 @th.no_grad()
-def _undo(layers: list[nn.Linear], columns: Array, rows: Array, old: InputMap, new: InputMap) -> None:
+def _undo(policy: Policy, layers: list[nn.Linear], columns: Array, rows: Array, old: InputMap, new: InputMap) -> None:
     """``b += kW (μ_new − μ_old) / σ_old``, then ``W *= k σ_new / σ_old``.
 
     k is 1, and the layer's outputs stay exactly the same, unless the batch reaches beyond an input's old range. That
-    input's values then grow as the range widens, and k shrinks its weights to match.
+    input's values then grow as the range widens, and k shrinks its weights to match. It also keeps a clipped input's
+    hidden weights from growing so large that they saturate.
     """
-    factors = matching_factors(*(np.clip(rows, each.low, each.high) - old.shift for each in (old, new))) / old.scale
+    matching = matching_factors(*(np.clip(rows, each.low, each.high) - old.shift for each in (old, new))) / old.scale
+    heads = policy.action_net, policy.value_net
     for layer in layers:
         weights = layer.weight.cpu().numpy().astype(float)
+        largest = np.abs(weights[:, columns]).max(axis=0).clip(min=1e-30)
+        room = np.maximum(_LARGEST_WEIGHT / largest, 1) / new.scale
+        factors = np.where(np.isfinite(old.low) & (layer not in heads), np.minimum(matching, room), matching)
         if layer.bias is not None:
             layer.bias.add_(th.as_tensor(weights[:, columns] @ (factors * (new.shift - old.shift))).to(layer.bias))
         weights[:, columns] *= factors * new.scale

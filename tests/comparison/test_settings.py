@@ -36,10 +36,9 @@ def test_curve_has_each_episode_once_though_a_rollout_overruns_the_window():
     assert np.all(np.diff(seconds) >= 0) and seconds[-1] <= run.train_seconds
 
 
-def test_curve_leaves_out_the_episodes_that_no_batch_kept():
-    # The warm-up's episodes are the first ones.
+def test_a_curves_points_are_the_means_of_whole_batches():
     run = execute(job("enac", "Counting-v0", n_timesteps=100, hyperparams={"n_episodes": 10}))
-    assert run.curve[0][0] > 10
+    assert run.curve[0][0] == 10
     assert [value for _, _, value in run.curve] == [steps - 4.5 for steps, _, _ in run.curve]
 
 

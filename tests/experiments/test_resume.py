@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_pg_extras
-from sb3_pg_extras.experiments import ModelFile, RunFolder, make_env, resolve_config, resolve_start
+from sb3_pg_extras.experiments import ModelFile, RunFolder, make_env, resolve_start
 from tests.experiments.conftest import PPO, TRPO, files, header_of, weights
 
 
@@ -94,8 +96,8 @@ def test_a_resume_that_contradicts_the_model_is_refused(sb3_pg, flags, remedy):
 
 
 def test_a_zip_alone_resumes_with_its_own_settings(sb3_pg):
-    config = resolve_config("trpo", "CartPole-v1", hyperparams={"n_envs": 3, "normalize": True})
-    sb3_pg_extras.TRPO("MlpPolicy", make_env(config), n_steps=8, gamma=0.5, seed=0).learn(24).save("alone")
+    env = VecNormalize(make_vec_env("CartPole-v1", 3))
+    sb3_pg_extras.TRPO("MlpPolicy", env, n_steps=8, gamma=0.5, seed=0).learn(24).save("alone")
     sb3_pg("train -i alone.zip -n 24")
     header = header_of("logs/pg_trpo/CartPole-v1_1/CartPole-v1.zip")
     assert [header[key] for key in ("num_timesteps", "n_envs", "n_steps", "gamma")] == [48, 3, 8, 0.5]

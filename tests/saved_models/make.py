@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_pg_extras import FDPG, GPOMDP, NAC, NPG, TRPO
 from sb3_pg_extras.core.migrations import FORMAT_VERSION
 from tests.envs import Drift
-from tests.support import ALL, small, state, update, vec
+from tests.support import ALL, small, update, vec
 
 OBSERVATIONS = np.array([[1, 3], [0.2, 7], [-0.5, 10]], np.float32)
 
@@ -28,7 +28,6 @@ def summary(model):
     wrapper = model.get_vec_normalize_env()
     return {
         "actions": model.predict(OBSERVATIONS, deterministic=True)[0].ravel().tolist(),
-        "weights_and_optimiser": float(np.abs(state(model), dtype=float).sum()),
         "counters": [model.num_timesteps, model._n_updates],
         "vec_normalize": [] if wrapper is None else wrapper.obs_rms.mean.tolist(),
         "perturbation": np.ravel(model.noise_scale()).tolist() if hasattr(model, "noise_scale") else [],
