@@ -36,7 +36,7 @@ class Normalizer(nn.Module):
     far as the policy stays the same: see ``policies/statistics.py``.
 
     Values outside ``low`` to ``high`` enter the statistics at the edge of that range, so an outlier cannot inflate
-    them. The range never narrows once an input has varied. The network sees the edge too, where ``clipped`` is 1.
+    them. The range never narrows once an input has varied.
 
     :param vectors: the spaces of those members
     :param center: whether to subtract the mean. If not, the scale is the root mean square.
@@ -50,6 +50,7 @@ class Normalizer(nn.Module):
     scale: th.Tensor
     low: th.Tensor
     high: th.Tensor
+    #: The network's input is clipped to this many times the range from ``low`` to ``high``; 0 if it is not clipped.
     clipped: th.Tensor
     #: 0 for an input that is left as it is, because a ``VecNormalize`` has it.
     active: th.Tensor
@@ -91,17 +92,19 @@ class Normalizer(nn.Module):
         return InputMap(*map(self.read, InputMap._fields))
 
     def as_applied(self, mapping: InputMap) -> InputMap:
-        """A map with no limits on the inputs that are not clipped."""
-        clipped = self.read("clipped") > 0.5
-        return mapping._replace(
-            low=np.where(clipped, mapping.low, -np.inf), high=np.where(clipped, mapping.high, np.inf)
-        )
+        """A map with the range that the network's inputs are clipped to."""
+        low, high = self._limits(*(th.as_tensor(edge).to(self.clipped) for edge in (mapping.low, mapping.high)))
+        return mapping._replace(low=low.cpu().numpy(), high=high.cpu().numpy())
+
+    def _limits(self, low: th.Tensor, high: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        margin = th.where(self.clipped > 0.5, (self.clipped - 1) * (high - low) / 2, th.inf)
+        return low - margin, high + margin
 
     def forward(self, values: th.Tensor, key: str | None) -> th.Tensor:
         """Normalise the member of the observations that has this key."""
         span, rows = self.spans[key], values.reshape(len(values), -1).to(self.scale.dtype)
-        rows = th.where(self.clipped[span] > 0.5, rows.clamp(self.low[span], self.high[span]), rows)
-        return ((rows - self.shift[span]) / self.scale[span]).reshape(values.shape)
+        low, high = self._limits(self.low, self.high)
+        return ((rows.clamp(low[span], high[span]) - self.shift[span]) / self.scale[span]).reshape(values.shape)
 
     def rows(self, observations: Observations) -> Array:
         """The inputs side by side, one row an observation."""

@@ -23,8 +23,9 @@ from sb3_pg_extras.policies.structure import user_methods
 
 # The shares of the way to the new statistics that are tried, until one is accepted.
 _SHARES = 0.5 ** np.arange(9)
-# An input that varies less than this may only be resting. Scaled up and not clipped, it would swamp the policy once
-# it moves, so even a linear policy clips it.
+# A linear gain should stay linear wherever the plant may go, so its inputs are clipped this much farther out, ...
+_LINEAR_MARGIN = 10.0
+# ... but for one that varies less than this. It may only be resting, and would swamp the policy once it moves.
 _RESTING = 0.01
 # An input has outgrown its range once this share of a batch lies outside it.
 _OUTGROWN = 0.01
@@ -60,8 +61,8 @@ def set_first_statistics(policy: Policy, observations: Observations) -> None:
     assert policy.normalizer is not None
     fitted = policy.normalizer.observe(policy.normalizer.rows(observations))
     stays_linear = isinstance(policy, LinearPolicy) and policy.is_identity
-    clipped = policy.normalizer.read("active") * (fitted.scale < _RESTING if stays_linear else 1)
-    policy.normalizer.write(**fitted._asdict(), clipped=clipped)
+    margins = np.where(stays_linear & (fitted.scale >= _RESTING), _LINEAR_MARGIN, 1)
+    policy.normalizer.write(**fitted._asdict(), clipped=margins * policy.normalizer.read("active"))
 
 
 def update_statistics(policy: Policy, observations: Observations, accepts: Callable[[], bool] | None = None) -> None:
