@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
@@ -50,6 +51,7 @@ ODD_POLICIES = {
 def test_the_scores_and_the_fisher_matrix_are_those_of_the_policy_that_acts(name):
     model = update(KeepsBatch("MlpPolicy", Drift(), n_steps=32, seed=0, **ODD_POLICIES[name]))
     nn.init.normal_(model.policy.double().action_net.weight, std=0.3)
+    model.policy.optimizer.state.clear()  # Its moments are still in float32.
     batch = update(model).batch
     theta, change = batch.actor.read(), 1e-5 * np.random.default_rng(0).normal(size=batch.actor.n_weights)
     ahead, behind = batch.scores.trial(theta + change), batch.scores.trial(theta - change)
@@ -71,6 +73,7 @@ def test_it_trains_through_layers_that_torch_cannot_differentiate_twice(cls, nam
 def test_gpomdps_optimal_baseline_is_the_same_on_both_back_ends_and_auto_says_what_it_is():
     model, estimates = small(GPOMDP, Probe(), normalize_observations=False), []
     model.estimate = lambda batch: estimates.append(GPOMDP.estimate(model, batch)) or estimates[0]
+    model.set_logger(Logger(None, []))
     model.estimate_gradient()
     # A hook sends the same batch down the general path.
     model.policy.register_forward_hook(lambda *_: None)
