@@ -13,12 +13,13 @@ from sb3_pg_extras.algorithms.pgpe import PGPE as PGPE
 from sb3_pg_extras.algorithms.reinforce import REINFORCE as REINFORCE
 from sb3_pg_extras.algorithms.td_actor_critic import TDActorCritic as TDActorCritic
 from sb3_pg_extras.algorithms.trpo import TRPO as TRPO
-from sb3_pg_extras.core.archive import Archive, Source
+from sb3_pg_extras.collection.batch import Batch as Batch
 from sb3_pg_extras.core.base import PolicyGradient as PolicyGradient
-from sb3_pg_extras.core.batch import Batch as Batch
 from sb3_pg_extras.core.episodic import EpisodicAlgorithm as EpisodicAlgorithm
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm as ActorCriticAlgorithm
-from sb3_pg_extras.core.saving import load_vec_normalize as load_vec_normalize
+from sb3_pg_extras.persistence.archive import Archive, Source
+from sb3_pg_extras.persistence.loading import load_vec_normalize as load_vec_normalize
+from sb3_pg_extras.persistence.saving import user_class_name
 from sb3_pg_extras.policies import LinearPolicy as LinearPolicy
 
 
@@ -29,7 +30,7 @@ def load(path: Source, env: GymEnv | None = None, **kwargs: Any) -> PolicyGradie
     for known in classes:
         classes.extend(known.__subclasses__())
     # Of two with one full name the later stays, since a notebook may have defined the class again.
-    candidates = {candidate.user_class_name(): candidate for candidate in classes if candidate.__name__ == name}
+    candidates = {user_class_name(candidate): candidate for candidate in classes if candidate.__name__ == name}
     saved, users = archive.data["user_class"], candidates.keys() - {None}
     if saved is not None and len(users) == 1:
         (saved,) = users  # The class may have moved, as from a script into a module.

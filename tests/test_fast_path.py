@@ -16,7 +16,7 @@ from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.dense import DenseActor
 from sb3_pg_extras.collection.sb3_internals import quick_copies
-from sb3_pg_extras.policies.spaces import example_observations, mask_offsets
+from sb3_pg_extras.policies.spaces import example_observations, to_mask_logits
 from sb3_pg_extras.policies.statistics import set_first_statistics
 from tests.envs import ACTION_SPACES, VECTOR, Drift, Masked, Probe
 from tests.support import ALL, Hook, Subclassed, actor_weights, each, flat, small, state, update, vec
@@ -46,7 +46,7 @@ def random_offsets(head, n):
     env, masks = Masked(action_space=ACTION_SPACES[head]), []
     for env.t in range(n):
         masks.append(env.action_masks())
-    return mask_offsets(masks, env.action_space, n)
+    return to_mask_logits(masks, env.action_space, n)
 
 
 @pytest.mark.parametrize("net", NETS)
@@ -57,21 +57,21 @@ def test_every_product_agrees(head, masked, net):
     policy, rng, n = random_policy(head, net), np.random.default_rng(0), 12
     fast, general = make_actor(policy), AutogradActor(policy)
     assert isinstance(fast, DenseActor) and list(fast.parameters) == list(general.parameters)
-    observations, offsets = (
+    observations, mask_logits = (
         example_observations(policy.observation_space, n),
         random_offsets(head, n) if masked else None,
     )
-    actions = fast.sampler(rng)(observations, offsets).reshape(n, -1)
+    actions = fast.sampler(rng)(observations, mask_logits).reshape(n, -1)
     weights, vector, bounds = rng.normal(size=n), rng.normal(size=fast.n_weights), np.array([0, 1, 5, n])
     theta = fast.read() + 0.1 * vector
 
     def results(actor):
-        scores = actor.at(observations, actions, offsets)
+        scores = actor.at(observations, actions, mask_logits)
         yield from (scores.log_probs(), scores.entropy(), scores.sum(weights), scores.episode_sums(weights, bounds))
         yield from (scores.dot(vector), scores.entropy_gradient(weights), *scores.trial(theta))
         yield from (scores.fisher_product(vector, weights), scores.fisher_product(vector, weights**2))
         yield from (sums.copy() for sums in scores.running_sums(bounds, 0.9))
-        yield actor.sampler(None, theta)(observations, offsets)
+        yield actor.sampler(None, theta)(observations, mask_logits)
         yield actor.read()
 
     for ours, reference in zip(results(fast), results(general), strict=True):

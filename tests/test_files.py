@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sb3_pg_extras
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 from sb3_pg_extras.registry import ALGORITHMS
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes")

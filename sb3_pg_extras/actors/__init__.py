@@ -11,10 +11,18 @@ from sb3_pg_extras.actors.dense import DenseActor, is_dense
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.structure import count_weights
 
+# Below this many weights, the closed form on the CPU beats the launches and transfers of a GPU.
+_SMALL_POLICY = 1_000_000
+
 
 def make_actor(policy: Policy) -> Actor:
-    """The fastest actor that is exact for the policy as it is now."""
+    """The fastest actor that is exact for the policy as it is now. This is the one place that chooses a back end."""
     return DenseActor(policy) if is_dense(policy) else AutogradActor(policy)
+
+
+def prefers_cpu(policy: Policy) -> bool:
+    """Whether ``device="auto"`` should keep a new policy on the CPU."""
+    return count_weights(policy) < _SMALL_POLICY and is_dense(policy)
 
 
 def blas_threads(policy: Policy) -> AbstractContextManager:

@@ -13,12 +13,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.utils import obs_as_tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.distributions import kl_divergence
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial, join, split
+from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial
+from sb3_pg_extras.actors.vectors import join, split
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.base import Policy, factors, masked_distribution
+from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.masks import factors, masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, take
 
 Result = TypeVar("Result")
@@ -26,6 +29,8 @@ Result = TypeVar("Result")
 
 class AutogradActor(Actor):
     """Finds its parameters by differentiating a log-probability, since names say nothing reliable."""
+
+    back_end = "autograd"
 
     @th.enable_grad()
     def __init__(self, policy: Policy) -> None:
@@ -39,9 +44,11 @@ class AutogradActor(Actor):
         gradients = th.autograd.grad(log_prob, list(trainable.values()), allow_unused=True)
         used = (gradient is not None for gradient in gradients)
         super().__init__(policy, dict(itertools.compress(trainable.items(), used)))
+        self._tensors = [*self.parameters.values(), *policy.buffers()]
 
-    def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
-        return AutogradScores(self, observations, actions, offsets)
+    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
+        snapshot = [tensor.detach().clone() for tensor in self._tensors]
+        return AutogradScores(self, snapshot, observations, actions, mask_logits)
 
     def tensors(self, vector: Array) -> list[th.Tensor]:
         """A vector like θ as tensors like the parameters."""
@@ -49,8 +56,11 @@ class AutogradActor(Actor):
         return [th.as_tensor(part).to(like) for part, like in zip(split(parameters, vector), parameters, strict=True)]
 
     def under(self, tensors: list[th.Tensor], compute: Callable[[], Result]) -> Result:
-        """Compute something under other weights. The policy's own tensors are set aside, not overwritten."""
-        own = [parameter.data for parameter in self.parameters.values()]
+        """Compute something under other weights. The policy's own tensors are set aside, not overwritten.
+
+        :param tensors: one for each parameter, and after those perhaps one for each of the policy's buffers
+        """
+        own = [tensor.data for tensor in self._tensors[: len(tensors)]]
         try:
             self._point_at(tensors)
             result = compute()
@@ -62,20 +72,20 @@ class AutogradActor(Actor):
         return result
 
     def _point_at(self, tensors: list[th.Tensor]) -> None:
-        for parameter, tensor in zip(self.parameters.values(), tensors, strict=True):
-            parameter.data = tensor
+        for own, tensor in zip(self._tensors, tensors, strict=False):
+            own.data = tensor
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
         policy, device, steps = self.policy, self.policy.device, itertools.count()
         tensors = None if theta is None else self.tensors(theta)
         shape = (-1, *(policy.action_space.shape or ()))
 
-        def sample(observations: Observations, offsets: Array | None) -> Array:
+        def sample(observations: Observations, mask_logits: Array | None) -> Array:
             step = next(steps)
             with th.no_grad(), _drawing_from(rng, device):
                 if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
                     policy.reset_noise(batch_size(observations))
-                build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), offsets)
+                build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), mask_logits)
                 distribution = build() if tensors is None else self.under(tensors, build)
                 return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
 
@@ -105,11 +115,16 @@ def _device_generator(device: th.device) -> th.Generator:
 class AutogradScores(Scores):
     """Graphs are built when first needed, and kept for the products that follow."""
 
-    def __init__(self, actor: AutogradActor, observations: Observations, actions: Array, offsets: Array | None) -> None:
-        self.n_weights = actor.n_weights
-        self._actor, self._offsets = actor, offsets
-        self._observations = obs_as_tensor(observations, actor.policy.device)
-        self._like = next(iter(actor.parameters.values()))
+    def __init__(
+        self,
+        actor: AutogradActor,
+        snapshot: list[th.Tensor],
+        observations: Observations,
+        actions: Array,
+        mask_logits: Array | None,
+    ) -> None:
+        self.n_weights, self._actor, self._snapshot, self._like = actor.n_weights, actor, snapshot, snapshot[0]
+        self._observations, self._drawn_actions, self._mask_logits = observations, actions, mask_logits
         scaler = actor.policy.scaler
         self._actions = self._tensor(actions, th.float64 if scaler is not None and scaler.needs_float64 else None)
         if isinstance(actor.policy.action_space, spaces.Discrete):
@@ -117,19 +132,32 @@ class AutogradScores(Scores):
         self._kl_gradient: tuple[Array, th.Tensor] | None = None
         self._has_second_derivative = True
 
+    def subset(self, steps: slice | Array) -> Scores:
+        mask_logits = None if self._mask_logits is None else self._mask_logits[steps]
+        observations, actions = take(self._observations, steps), self._drawn_actions[steps]
+        return AutogradScores(self._actor, self._snapshot, observations, actions, mask_logits)
+
+    @functools.cached_property
+    def _inputs(self) -> Observations:
+        return obs_as_tensor(self._observations, self._like.device)
+
     def _tensor(self, values: Array, dtype: th.dtype | None = None) -> th.Tensor:
         return th.as_tensor(np.ascontiguousarray(values)).to(self._like.device, dtype or self._like.dtype)
 
     def _weighted(self, terms: th.Tensor, weights: Array) -> th.Tensor:
         return terms @ self._tensor(weights, terms.dtype)
 
-    def _distribution(self, rows: slice = slice(None)) -> Distribution:
-        """A copy, since SB3 reuses one distribution object for every call."""
-        self._actor.policy.set_training_mode(False)
-        offsets = None if self._offsets is None else self._offsets[rows]
-        # Torch's fused attention kernels have no second derivative, which the natural methods need.
-        with sdpa_kernel(SDPBackend.MATH):
-            return copy.copy(masked_distribution(self._actor.policy, take(self._observations, rows), offsets))
+    def _distribution(self, rows: slice = slice(None), theta: Array | None = None) -> Distribution:
+        """The distribution at some of the steps, under the snapshot's weights or under ``theta``."""
+        policy, weights = self._actor.policy, [] if theta is None else self._actor.tensors(theta)
+        policy.set_training_mode(False)
+        mask_logits = None if self._mask_logits is None else self._mask_logits[rows]
+        build = functools.partial(masked_distribution, policy, take(self._inputs, rows), mask_logits)
+        # Torch's fused attention kernels have no second derivative, which the natural methods need. The hooks make
+        # the graph keep the snapshot's values, where it would otherwise refer to the policy's live parameters.
+        with sdpa_kernel(SDPBackend.MATH), saved_tensors_hooks(lambda tensor: tensor.data, lambda tensor: tensor):
+            # SB3 reuses one distribution object for every call, so this one is copied.
+            return copy.copy(self._actor.under(weights + self._snapshot[len(weights) :], build))
 
     def _gradient(self, scalar: th.Tensor, create_graph: bool = False) -> th.Tensor:
         parameters = list(self._actor.parameters.values())
@@ -225,12 +253,9 @@ class AutogradScores(Scores):
                 if not re.search("not implemented|double backward|once_differentiable|create_graph", str(error)):
                     raise
                 self._has_second_derivative = False
-        theta, _ = self._actor.read(), self._frozen
+        theta = join(self._snapshot[: len(self._actor.parameters)])
         size = th.finfo(self._like.dtype).eps ** (1 / 3) / (np.linalg.norm(vector) or 1)
-        ahead, behind = (
-            self._actor.under(self._actor.tensors(theta + change), lambda: quantity(self._distribution()))
-            for change in (size * vector, -size * vector)
-        )
+        ahead, behind = (quantity(self._distribution(theta=theta + sign * size * vector)) for sign in (1, -1))
         return (ahead.astype(float) - behind) / (2 * size)
 
     def kl_to(self, other: "AutogradScores") -> Array:
@@ -240,7 +265,7 @@ class AutogradScores(Scores):
         old_log_prob = self._frozen.log_prob(self._actions)
         with th.no_grad():
             try:
-                new = self._actor.under(self._actor.tensors(theta), self._distribution)
+                new = self._distribution(theta=theta)
             except ValueError:
                 # Torch refuses to build a distribution whose parameters have overflowed: that trial is too far.
                 return Trial(*np.full((3, len(self._actions)), np.nan))

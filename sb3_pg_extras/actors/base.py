@@ -1,18 +1,19 @@
 """The actor's interface: the policy as one flat vector θ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch as th
 from torch import nn
 
+from sb3_pg_extras.actors.critic import Critic
+from sb3_pg_extras.actors.vectors import assign, join, split
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import Observations
 
-#: From a batch of observations, and the masks' logit offsets or None, to actions as the policy draws them.
+#: From a batch of observations, and the action masks' logits or None, to actions as the policy draws them.
 Sampler = Callable[[Observations, Array | None], Array]
 
 
@@ -27,11 +28,16 @@ class Trial(NamedTuple):
 class Scores(ABC):
     """The policy at a batch of n steps. The score of step t is ``u_t = ∇ log π(a_t | s_t)``, a vector like θ.
 
+    It keeps the weights that the policy had when it was made, so a step of the actor does not change its answers.
     No method builds an n × p or p × p matrix unless asked for those rows.
     """
 
     #: p, the length of θ.
     n_weights: int
+
+    @abstractmethod
+    def subset(self, steps: slice | Array) -> "Scores":
+        """The same policy at some of the steps."""
 
     @abstractmethod
     def log_probs(self) -> Array:
@@ -90,7 +96,10 @@ class Scores(ABC):
 
 
 class Actor(ABC):
-    """The parameters that the action distribution depends on, in the order of ``policy.named_parameters()``."""
+    """The weights θ that the action distribution depends on, in the order of ``policy.named_parameters()``."""
+
+    #: The name of the back end, for the log.
+    back_end: ClassVar[str]
 
     def __init__(self, policy: Policy, parameters: dict[str, nn.Parameter]) -> None:
         self.policy = policy
@@ -109,6 +118,10 @@ class Actor(ABC):
         """A vector like θ, cut into the parameters' shapes."""
         return dict(zip(self.parameters, split(self.parameters.values(), vector), strict=True))
 
+    def critic(self) -> Critic:
+        """The policy's value network, on the same back end."""
+        return Critic(self.policy, self.parameters.values())
+
     @abstractmethod
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
         """A function that acts, and never changes the policy.
@@ -119,26 +132,5 @@ class Actor(ABC):
         """
 
     @abstractmethod
-    def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
-        """The current policy at a batch, with actions of shape (n, action dimensions) and the masks' offsets."""
-
-
-def join(tensors: Iterable[th.Tensor]) -> Array:
-    """Tensors as one new flat array."""
-    return np.concatenate([tensor.detach().cpu().numpy().ravel() for tensor in tensors])
-
-
-def split(tensors: Iterable[th.Tensor], vector: Array) -> Iterator[Array]:
-    """Views of a flat array in the shapes of the tensors."""
-    start = 0
-    for tensor in tensors:
-        yield vector[start : start + tensor.numel()].reshape(tensor.shape)
-        start += tensor.numel()
-
-
-def assign(tensors: Iterable[th.Tensor], vector: Array) -> None:
-    """Copy a flat array into tensors, in place, so that the optimiser and any views still hold them."""
-    tensors = list(tensors)
-    with th.no_grad():
-        for tensor, values in zip(tensors, split(tensors, vector), strict=True):
-            tensor.copy_(th.as_tensor(values))
+    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
+        """The current policy at a batch, with actions of shape (n, action dimensions) and any masks' logits."""

@@ -11,11 +11,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
-from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial, join
+from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial
+from sb3_pg_extras.actors.dense_critic import DenseCritic
+from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
 from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import Observations, choice_sizes, leaves
+from sb3_pg_extras.policies.spaces import Observations, choice_sizes, leaves, take
 from sb3_pg_extras.policies.structure import is_stock
 
 _ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
@@ -25,7 +27,7 @@ _DISTRIBUTIONS = (
     distributions.MultiCategoricalDistribution,
     distributions.BernoulliDistribution,
 )
-# Steps' worth of noise in one draw: a call to the generator costs as much as a layer.
+# A call to the random generator costs as much as a layer does, so the noise for this many env steps is drawn at once.
 _NOISE_BLOCK = 128
 
 
@@ -68,6 +70,8 @@ def dense_net(body: nn.Sequential, head: nn.Module) -> tuple[DenseNet, list[nn.P
 class DenseActor(Actor):
     """θ is the log standard deviations, if any, followed by the network's vector."""
 
+    back_end = "closed_form"
+
     def __init__(self, policy: Policy) -> None:
         self.net, parameters = dense_net(policy.mlp_extractor.policy_net, policy.action_net)
         self.n_stds = policy.log_std.numel() if isinstance(policy.action_space, spaces.Box) else 0
@@ -82,22 +86,26 @@ class DenseActor(Actor):
             self.center, self.scale = join([policy.scaler.center]), join([policy.scaler.scale])
         self.log_scale = np.log(np.abs(self.scale))
 
-    def head(self, theta: Array, outputs: Array, offsets: Array | None) -> heads.Head:
+    def head(self, theta: Array, outputs: Array, mask_logits: Array | None) -> heads.Head:
         """The action distributions at the network's outputs."""
         if self.n_stds:
             log_std = self._log_std(theta).astype(outputs.dtype)
             return heads.Gaussian(np.hstack([outputs, np.broadcast_to(log_std, outputs.shape)]))
-        logits = outputs if offsets is None else outputs + offsets
+        logits = outputs if mask_logits is None else outputs + mask_logits
         sizes = choice_sizes(self.policy.action_space)
         return heads.Categorical(logits, sizes) if sizes else heads.Bernoulli(logits)
 
     def _log_std(self, theta: Array) -> Array:
         return theta[: self.n_stds] - self.log_scale
 
-    def at(self, observations: Observations, actions: Array, offsets: Array | None) -> Scores:
+    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
         if self.policy.scaler is not None:
             actions = (actions - self.center) / self.scale
-        return DenseScores(self, self.encode(observations), actions.astype(self.dtype), offsets)
+        return DenseScores(self, self.read(), observations, actions.astype(self.dtype), mask_logits)
+
+    def critic(self) -> DenseCritic:
+        net, parameters = dense_net(self.policy.mlp_extractor.value_net, self.policy.value_net)
+        return DenseCritic(self.policy, net, parameters, self.encode)
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
         """Each head is a choice made on outputs plus noise: Gaussian, Gumbel for a softmax, logistic for bits."""
@@ -110,20 +118,20 @@ class DenseActor(Actor):
         encode, activate, choose = self.encode, self.net.activation.apply, self._chooser()
         shifts: Iterator[Array] | None = None
 
-        def sample(observations: Observations, offsets: Array | None) -> Array:
+        def sample(observations: Observations, mask_logits: Array | None) -> Array:
             nonlocal shifts
-            flow = encode(observations)
+            values = encode(observations)
             if shifts is None:
-                shifts = self._noisy_biases(rng, theta, last_bias, len(flow))
+                shifts = self._noisy_biases(rng, theta, last_bias, len(values))
             for weights, bias in hidden:
-                flow = flow.dot(weights)
-                flow += bias
-                activate(flow)
-            flow = flow.dot(last)
-            flow += next(shifts)
-            if offsets is not None:
-                flow += offsets
-            return choose(flow)
+                values = values.dot(weights)
+                values += bias
+                activate(values)
+            values = values.dot(last)
+            values += next(shifts)
+            if mask_logits is not None:
+                values += mask_logits
+            return choose(values)
 
         return sample
 
@@ -157,18 +165,28 @@ class DenseActor(Actor):
 class DenseScores(Scores):
     """One forward pass is cached; each product is then a forward-mode pass, a backward pass, or both."""
 
-    def __init__(self, actor: DenseActor, inputs: Array, actions: Array, offsets: Array | None) -> None:
-        self.n_weights = actor.n_weights
-        self._actor, self._net, self._actions, self._offsets = actor, actor.net, actions, offsets
-        theta = actor.read()
+    def __init__(
+        self, actor: DenseActor, theta: Array, observations: Observations, actions: Array, mask_logits: Array | None
+    ) -> None:
+        self.n_weights, self._actor, self._net, self._theta = actor.n_weights, actor, actor.net, theta
+        self._observations, self._actions, self._mask_logits = observations, actions, mask_logits
         self._layers = self._net.layers(theta[actor.n_stds :])
-        self._flows = self._net.forward(self._layers, inputs)
-        self._theta = theta
-        self._head = actor.head(theta, self._flows[-1], offsets)
+
+    def subset(self, steps: slice | Array) -> Scores:
+        mask_logits = None if self._mask_logits is None else self._mask_logits[steps]
+        return DenseScores(self._actor, self._theta, take(self._observations, steps), self._actions[steps], mask_logits)
+
+    @functools.cached_property
+    def _activations(self) -> list[Array]:
+        return self._net.forward(self._layers, self._actor.encode(self._observations))
+
+    @functools.cached_property
+    def _head(self) -> heads.Head:
+        return self._actor.head(self._theta, self._activations[-1], self._mask_logits)
 
     @functools.cached_property
     def _slopes(self) -> list[Array]:
-        return self._net.slopes(self._flows)
+        return self._net.slopes(self._activations)
 
     @functools.cached_property
     def _score(self) -> Array:
@@ -181,11 +199,11 @@ class DenseScores(Scores):
     @functools.cached_property
     def _precise_head(self) -> heads.Head:
         """A small KL is a difference of nearly equal numbers, so trials are compared in float64."""
-        return self._actor.head(self._theta, self._flows[-1].astype(float), self._offsets)
+        return self._actor.head(self._theta, self._activations[-1].astype(float), self._mask_logits)
 
     def _backward(self, at_head: Array) -> tuple[Array, list[Array]]:
         """Each step's gradient in the log standard deviations, and at each layer's output."""
-        n_outputs = self._flows[-1].shape[1]
+        n_outputs = self._activations[-1].shape[1]
         at_output = np.ascontiguousarray(at_head[:, :n_outputs])
         return at_head[:, n_outputs:], self._net.backward(self._layers, self._slopes, at_output)
 
@@ -196,8 +214,8 @@ class DenseScores(Scores):
         if n_stds:
             sums[:, :n_stds] = np.add.reduceat(at_stds, bounds[:-1], axis=0)
         for row, (start, stop) in zip(sums, pairwise(bounds), strict=True):
-            flows, spans = ([part[start:stop] for part in parts] for parts in (self._flows, deltas))
-            self._net.gradient(flows, spans, self._net.layers(row[n_stds:]))
+            activations, spans = ([part[start:stop] for part in parts] for parts in (self._activations, deltas))
+            self._net.gradient(activations, spans, self._net.layers(row[n_stds:]))
         return sums
 
     def _total(self, at_head: Array, weights: Array) -> Array:
@@ -205,7 +223,7 @@ class DenseScores(Scores):
 
     def _tangent(self, vector: Array) -> Array:
         vector, n_stds = vector.astype(self._actor.dtype), self._actor.n_stds
-        tangent = self._net.tangent(self._layers, self._flows, self._slopes, vector[n_stds:])
+        tangent = self._net.tangent(self._layers, self._activations, self._slopes, vector[n_stds:])
         return np.hstack([tangent, np.broadcast_to(vector[:n_stds], tangent.shape)]) if n_stds else tangent
 
     def log_probs(self) -> Array:
@@ -224,7 +242,7 @@ class DenseScores(Scores):
         at_stds, deltas = self._score_deltas
         rows = np.empty((len(steps), self.n_weights), dtype=self._actor.dtype)
         rows[:, : self._actor.n_stds] = at_stds[steps]
-        self._net.row_gradients(self._flows, deltas, steps, rows[:, self._actor.n_stds :])
+        self._net.row_gradients(self._activations, deltas, steps, rows[:, self._actor.n_stds :])
         return rows
 
     def dot(self, vector: Array) -> Array:
@@ -238,8 +256,8 @@ class DenseScores(Scores):
 
     def trial(self, theta: Array) -> Trial:
         theta = theta.astype(self._actor.dtype)
-        outputs = self._net.forward(self._net.layers(theta[self._actor.n_stds :]), self._flows[0])[-1]
-        old, new = self._precise_head, self._actor.head(theta, outputs.astype(float), self._offsets)
+        outputs = self._net.forward(self._net.layers(theta[self._actor.n_stds :]), self._activations[0])[-1]
+        old, new = self._precise_head, self._actor.head(theta, outputs.astype(float), self._mask_logits)
         log_ratio = new.log_prob(self._actions) - old.log_prob(self._actions)
         return Trial(log_ratio, old.kl(new), new.entropy() + self._actor.log_scale.sum())
 

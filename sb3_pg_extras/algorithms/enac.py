@@ -1,24 +1,34 @@
 """Episodic natural actor-critic (Peters and Schaal, 2008)."""
 
+from typing import Literal
+
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.critic import state_vectors
-from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    CountOrZero,
+    NotNegative,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+    refuse_dense,
+)
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.natural import NaturalSteps
-from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible
 from sb3_pg_extras.maths.likelihood_ratio import returns_to_go
 from sb3_pg_extras.maths.solvers import solve_matrix_free
 from sb3_pg_extras.policies.spaces import take
 
 
-class ENAC(EpisodicAlgorithm, NaturalSteps):
+class ENAC(EpisodicAlgorithm):
     """Fit ``R_i = ψ_i'w + φ(s_0i)'v`` over N episodes, where ``ψ = Σ γ^t u_t``. Then w is the natural gradient.
 
     The ridge regression is solved in its N × N dual form, so a neural policy costs little more than a linear one.
@@ -38,25 +48,35 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
     :param kwargs: see :class:`PolicyGradient`
     """
 
+    natural = True
+
     def __init__(
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_episodes: int = 10,
-        gamma: float = 1.0,
-        target_kl: Scheduled = 0.01,
-        ridge: float = 1.0,
-        baseline_degree: int | str = "auto",
-        regression: str = "least_squares",
-        damping: float = 0.1,
-        cg_max_steps: int = 15,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        learning_rate: Rate | None = None,
+        n_episodes: Count = 10,
+        gamma: Share = 1.0,
+        target_kl: PositiveSchedule = 0.01,
+        ridge: NotNegative = 1.0,
+        baseline_degree: CountOrZero | Literal["auto"] = "auto",
+        regression: Literal["least_squares", "instrumented", "time_variant"] = "least_squares",
+        damping: NotNegative = 0.1,
+        cg_max_steps: Count = 15,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.target_kl, self.ridge, self.damping = target_kl, ridge, damping
         self.baseline_degree, self.regression, self.cg_max_steps = baseline_degree, regression, cg_max_steps
-        super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_episodes=n_episodes,
+            gamma=gamma,
+            max_episode_length=max_episode_length,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -81,6 +101,13 @@ class ENAC(EpisodicAlgorithm, NaturalSteps):
         instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
         basis = self._start_basis(batch)
         return compatible.episodic_natural_gradient(scores, batch.episode_returns, basis, self.ridge, instruments)
+
+    def default_learning_rate(self) -> None:
+        return None
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        rate = None if self.learning_rate is None else self.scheduled("learning_rate")
+        return natural_step(batch, direction, rate, self.scheduled("target_kl"), self.damping)
 
     def _start_basis(self, batch: Batch) -> Array:
         starts = state_vectors(self.policy, take(batch.observations, batch.bounds[:-1]))

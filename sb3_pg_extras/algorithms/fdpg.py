@@ -1,16 +1,26 @@
 """Finite-difference policy gradient (Peters and Schaal, 2008), with the step of ARS (Mania et al., 2018)."""
 
+from typing import Literal
+
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
-from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    Finite,
+    NotNegative,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+    refuse_dense,
+)
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
-from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.core.steps import Step, fixed_step
 from sb3_pg_extras.maths import Array, perturbation
 from sb3_pg_extras.maths.returns import spread
@@ -40,22 +50,33 @@ class FDPG(PerturbationAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 0.02,
-        n_delta: int = 8,
-        delta_std: Scheduled = 0.05,
-        n_top: int | None = None,
-        gamma: float = 1.0,
-        differences: str = "spsa",
-        ridge: float = 0.0,
+        learning_rate: Rate = 0.02,
+        n_delta: Count = 8,
+        delta_std: PositiveSchedule = 0.05,
+        n_top: Count | None = None,
+        gamma: Share = 1.0,
+        differences: Literal["spsa", "regression", "coordinate"] = "spsa",
+        ridge: NotNegative = 0.0,
         deterministic: bool = True,
-        alive_bonus_offset: float = 0.0,
+        alive_bonus_offset: Finite = 0.0,
         common_random_numbers: bool = True,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.differences, self.ridge, self.deterministic = differences, ridge, deterministic
-        episodes = gamma, alive_bonus_offset, common_random_numbers, max_episode_length
-        super().__init__(policy, env, learning_rate, n_delta, delta_std, n_top, *episodes, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_delta=n_delta,
+            delta_std=delta_std,
+            n_top=n_top,
+            gamma=gamma,
+            alive_bonus_offset=alive_bonus_offset,
+            common_random_numbers=common_random_numbers,
+            max_episode_length=max_episode_length,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -90,6 +111,6 @@ class FDPG(PerturbationAlgorithm):
         return self.spread_out(batch.actor, gradient)
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        rate, size = self.lr_schedule(self._current_progress_remaining), self.scheduled("delta_std")
+        rate, size = self.scheduled("learning_rate"), self.scheduled("delta_std")
         step = fixed_step(batch.actor, rate * 2 * size * direction / spread(self.pairs(batch).returns))
         return Step(step.moved, {"delta_std": size})

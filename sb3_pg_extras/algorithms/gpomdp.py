@@ -1,15 +1,22 @@
 """GPOMDP (Baxter and Bartlett, 2001), with the per-step optimal baseline of Peters and Schaal (2008)."""
 
+from typing import Literal
+
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
-from sb3_pg_extras.actors.dense import is_dense
-from sb3_pg_extras.core.arguments import SharedArguments
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    Finite,
+    PolicyName,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go
 from sb3_pg_extras.maths.returns import pad_episodes
@@ -38,19 +45,27 @@ class GPOMDP(EpisodicAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_episodes: int = 10,
-        gamma: float = 1.0,
-        baseline: str = "auto",
-        ent_coef: float = 0.0,
+        learning_rate: Rate | None = None,
+        n_episodes: Count = 10,
+        gamma: Share = 1.0,
+        baseline: Literal["auto", "optimal", "mean", "none"] = "auto",
+        ent_coef: Finite = 0.0,
         discount_scores: bool = True,
         normalize_gradient: bool = True,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.baseline, self.ent_coef = baseline, ent_coef
         self.discount_scores, self.normalize_gradient = discount_scores, normalize_gradient
-        super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_episodes=n_episodes,
+            gamma=gamma,
+            max_episode_length=max_episode_length,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -60,7 +75,7 @@ class GPOMDP(EpisodicAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         if self.baseline == "auto":
-            self.baseline = "optimal" if is_dense(self.policy) else "mean"
+            self.baseline = "optimal" if make_actor(self.policy).back_end == "closed_form" else "mean"
 
     def estimate(self, batch: Batch) -> Array:
         weights = batch.discounts if self.discount_scores else np.ones(len(batch))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
@@ -9,12 +10,19 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.critic import state_vectors
-from sb3_pg_extras.core.arguments import SharedArguments, refuse_dense
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    NotNegative,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+    refuse_dense,
+)
 from sb3_pg_extras.core.fixed_length import FixedLengthAlgorithm
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.natural import NaturalSteps
-from sb3_pg_extras.core.schedules import Scheduled
+from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible, features
 from sb3_pg_extras.maths.returns import discounted_sums
 from sb3_pg_extras.maths.solvers import solve_matrix_free
@@ -26,7 +34,7 @@ _FEW_WEIGHTS = 100
 _STEPS_PER_FEATURE = 8
 
 
-class NAC(FixedLengthAlgorithm, NaturalSteps):
+class NAC(FixedLengthAlgorithm):
     """Fit ``Q(s, a) = u(s, a)'w + φ(s)'v`` by LSTD-Q(λ), where u is the score. Then w is the natural gradient.
 
     The critic is solved afresh for each batch; the policy's value network is not used.
@@ -49,28 +57,37 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
     :param kwargs: see :class:`PolicyGradient`
     """
 
+    natural = True
+
     def __init__(
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_steps: int = 2048,
-        gamma: float = 0.99,
-        gae_lambda: float = 0.95,
-        target_kl: Scheduled = 0.01,
-        critic_features: str | Callable[[Observations], Array] = "auto",
-        damping: float = 0.1,
-        solver: str = "auto",
-        gmres_max_steps: int = 20,
-        forgetting: float = 0.0,
+        learning_rate: Rate | None = None,
+        n_steps: Count = 2048,
+        gamma: Share = 0.99,
+        gae_lambda: Share = 0.95,
+        target_kl: PositiveSchedule = 0.01,
+        critic_features: Literal["auto", "quadratic", "linear"] | Callable[[Observations], Array] = "auto",
+        damping: NotNegative = 0.1,
+        solver: Literal["auto", "direct", "gmres"] = "auto",
+        gmres_max_steps: Count = 20,
+        forgetting: Share = 0.0,
         discount_scores: bool = False,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.target_kl, self.critic_features, self.damping = target_kl, critic_features, damping
         self.solver, self.gmres_max_steps, self.forgetting = solver, gmres_max_steps, forgetting
-        self._system: Array | float = 0.0
-        self._system_steps = 0.0
-        super().__init__(policy, env, learning_rate, n_steps, gamma, gae_lambda, discount_scores, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            discount_scores=discount_scores,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -105,11 +122,19 @@ class NAC(FixedLengthAlgorithm, NaturalSteps):
         )
         n_steps: float = len(batch)
         if self.forgetting:
-            if np.shape(self._system) == system.shape:
-                system += self.forgetting * self._system
-                n_steps += self.forgetting * self._system_steps
-            self._system, self._system_steps = system, n_steps
+            memory = self.training_state.memory
+            if np.shape(memory.get("lstd_system", 0)) == system.shape:
+                system += self.forgetting * memory["lstd_system"]
+                n_steps += self.forgetting * memory["lstd_steps"]
+            self.training_state = self.training_state.remembering(lstd_system=system, lstd_steps=n_steps)
         return compatible.solve_lstd_system(system / n_steps, batch.actor.n_weights, self.damping)
+
+    def default_learning_rate(self) -> None:
+        return None
+
+    def step(self, batch: Batch, direction: Array) -> Step:
+        rate = None if self.learning_rate is None else self.scheduled("learning_rate")
+        return natural_step(batch, direction, rate, self.scheduled("target_kl"), self.damping)
 
     def _solves_directly(self, n_weights: int) -> bool:
         return self.solver == "direct" or (self.solver == "auto" and (n_weights <= _FEW_WEIGHTS or self.forgetting > 0))

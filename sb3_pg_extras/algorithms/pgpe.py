@@ -4,12 +4,19 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
-from sb3_pg_extras.core.arguments import SharedArguments
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    Finite,
+    NotNegative,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
-from sb3_pg_extras.core.model import PolicyName
 from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.core.steps import Step, fixed_step
 from sb3_pg_extras.maths import Array, perturbation
 from sb3_pg_extras.maths.returns import spread
@@ -40,26 +47,35 @@ class PGPE(PerturbationAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled = 0.8,
-        n_delta: int = 8,
-        delta_std: Scheduled = 0.05,
-        n_top: int | None = None,
-        gamma: float = 1.0,
-        std_learning_rate: float = 0.1,
-        alive_bonus_offset: float = 0.0,
+        learning_rate: Rate = 0.8,
+        n_delta: Count = 8,
+        delta_std: PositiveSchedule = 0.05,
+        n_top: Count | None = None,
+        gamma: Share = 1.0,
+        std_learning_rate: NotNegative = 0.1,
+        alive_bonus_offset: Finite = 0.0,
         common_random_numbers: bool = True,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.std_learning_rate = std_learning_rate
-        self._log_std_growth: Array | float = 0.0
-        self._latest_pairs: list[list[float]] = []
-        episodes = gamma, alive_bonus_offset, common_random_numbers, max_episode_length
-        super().__init__(policy, env, learning_rate, n_delta, delta_std, n_top, *episodes, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_delta=n_delta,
+            delta_std=delta_std,
+            n_top=n_top,
+            gamma=gamma,
+            alive_bonus_offset=alive_bonus_offset,
+            common_random_numbers=common_random_numbers,
+            max_episode_length=max_episode_length,
+            **kwargs,
+        )
 
     def noise_scale(self) -> Array | float:
         """σ: one number at first, and then one for each perturbed weight."""
-        return super().noise_scale() * np.exp(self._log_std_growth)
+        return super().noise_scale() * np.exp(self.training_state.memory.get("log_std_growth", 0.0))
 
     def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
         return rng.standard_normal((self.n_delta, n_weights))
@@ -68,17 +84,18 @@ class PGPE(PerturbationAlgorithm):
         return self.spread_out(batch.actor, perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale()))
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        rate, variance = self.lr_schedule(self._current_progress_remaining), np.square(self.noise_scale())
+        rate, variance = self.scheduled("learning_rate"), np.square(self.noise_scale())
         natural = self.spread_out(batch.actor, variance) * direction
         step = fixed_step(batch.actor, rate * natural / spread(self.pairs(batch).returns))
         change = self.std_learning_rate * self._log_std_direction(*self.all_pairs(batch))
-        self._log_std_growth = np.clip(self._log_std_growth + change, -np.log(_STD_RANGE), np.log(_STD_RANGE))
+        growth, limit = self.training_state.memory.get("log_std_growth", 0.0) + change, np.log(_STD_RANGE)
+        self.training_state = self.training_state.remembering(log_std_growth=np.clip(growth, -limit, limit))
         return Step(step.moved, {"delta_std": float(np.mean(self.noise_scale()))})
 
     def _log_std_direction(self, noise: Array, returns: Array) -> Array:
         """A pair's baseline is the other pairs' mean return. A lone pair has none, so it takes the latest batches'."""
-        earlier = np.reshape(self._latest_pairs, (-1, 2))
+        earlier = np.reshape(self.training_state.memory.get("latest_pairs", []), (-1, 2))
         if len(returns) == 1:
             returns = np.vstack([returns, earlier])
-            self._latest_pairs = returns[:_REMEMBERED_PAIRS].tolist()
+            self.training_state = self.training_state.remembering(latest_pairs=returns[:_REMEMBERED_PAIRS])
         return perturbation.log_std_gradient(noise, returns) / (2 * spread(returns))

@@ -1,14 +1,21 @@
 """REINFORCE (Williams, 1992), with the optimal baseline of Peters and Schaal (2008)."""
 
+from typing import Literal
+
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
-from sb3_pg_extras.core.arguments import SharedArguments
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    Finite,
+    PolicyName,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import (
     less_mean_of_others,
@@ -36,21 +43,28 @@ class REINFORCE(EpisodicAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_episodes: int = 10,
-        gamma: float = 1.0,
-        baseline: str = "optimal",
-        ent_coef: float = 0.0,
+        learning_rate: Rate | None = None,
+        n_episodes: Count = 10,
+        gamma: Share = 1.0,
+        baseline: Literal["optimal", "mean", "none"] = "optimal",
+        ent_coef: Finite = 0.0,
         normalize_gradient: bool = True,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.baseline, self.ent_coef, self.normalize_gradient = baseline, ent_coef, normalize_gradient
-        super().__init__(policy, env, learning_rate, n_episodes, gamma, max_episode_length, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_episodes=n_episodes,
+            gamma=gamma,
+            max_episode_length=max_episode_length,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
-        self.baseline = "optimal" if self.baseline == "auto" else self.baseline
         if self.baseline != "none":
             self.require_episodes(2, "unless baseline='none', since a lone episode is its own baseline")
 

@@ -5,11 +5,17 @@ from stable_baselines3.common.utils import update_learning_rate
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
-from sb3_pg_extras.core.arguments import SharedArguments
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    CountOrZero,
+    Finite,
+    PolicyName,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.core.steps import adam_rate
 from sb3_pg_extras.maths import Array
 
@@ -36,23 +42,33 @@ class TDActorCritic(ActorCriticAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_steps: int = 512,
-        batch_size: int = 128,
-        gamma: float = 0.99,
-        n_critic_updates: int = 10,
-        gae_lambda: float = 0.9,
+        learning_rate: Rate | None = None,
+        n_steps: Count = 512,
+        batch_size: Count = 128,
+        gamma: Share = 0.99,
+        n_critic_updates: CountOrZero = 10,
+        gae_lambda: Share = 0.9,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.0,
+        ent_coef: Finite = 0.0,
         discount_scores: bool = False,
         normalize_gradient: bool = True,
-        critic_learning_rate: Scheduled = 1e-3,
+        critic_learning_rate: Rate = 1e-3,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.normalize_gradient, self.critic_learning_rate = normalize_gradient, critic_learning_rate
-        critic = batch_size, gamma, n_critic_updates, gae_lambda
         super().__init__(
-            policy, env, learning_rate, n_steps, *critic, normalize_advantage, ent_coef, discount_scores, **kwargs
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            gamma=gamma,
+            n_critic_updates=n_critic_updates,
+            gae_lambda=gae_lambda,
+            normalize_advantage=normalize_advantage,
+            ent_coef=ent_coef,
+            discount_scores=discount_scores,
+            **kwargs,
         )
 
     def estimate(self, batch: Batch) -> Array:

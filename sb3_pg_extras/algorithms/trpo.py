@@ -3,27 +3,35 @@
 import numpy as np
 
 from sb3_pg_extras.actors.base import Trial
-from sb3_pg_extras.algorithms.npg import NPG
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.algorithms.natural_gradient import NaturalGradientAlgorithm
+from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.core.steps import Step
 from sb3_pg_extras.maths import Array
 
 
-class TRPO(NPG):
-    """NPG's direction, with a line search that also requires the surrogate ``L = mean(π_θ/π_old · Â)`` to rise.
+class TRPO(NaturalGradientAlgorithm):
+    """Solve ``(F + ρI) x = ĝ`` by conjugate gradients, for the actor-critic gradient ĝ and the Fisher matrix F.
 
-    It takes :class:`NPG`'s arguments, but for ``step_size``, and so every keyword of sb3-contrib's TRPO. There,
-    ``target_kl`` bounds each action dimension's mean KL; here it bounds the joint action's, which is their sum.
+    The step is ``sqrt(2δ / x'Fx) x``, shrunk until its KL is within δ and the surrogate ``L = mean(π_θ/π_old · Â)``
+    has risen. It takes every keyword of sb3-contrib's TRPO. There, ``target_kl`` bounds each action dimension's mean
+    KL; here it bounds the joint action's, which is their sum.
+
+    :param learning_rate: the critic's, or a schedule
+    :param n_steps: the steps from each env in a batch
+    :param batch_size: the size of the critic's minibatches
+    :param cg_max_steps: the most Fisher-vector products in a solve
+    :param cg_damping: ρ
+    :param line_search_shrinking_factor: what a step that fails is multiplied by
+    :param line_search_max_iter: the trials before the update is skipped
+    :param n_critic_updates: the critic's passes over each batch
+    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
+    :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
+    :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule
+    :param sub_sampling_factor: F uses one state in so many, drawn at random. The gradient and the KL use all.
+    :param ent_coef: the weight of an entropy bonus
+    :param discount_scores: whether step t's score carries the factor γ^t
+    :param kwargs: see :class:`PolicyGradient`
     """
-
-    @classmethod
-    def argument_names(cls) -> set[str]:
-        return super().argument_names() - {"step_size"}
-
-    def check_arguments(self) -> None:
-        super().check_arguments()
-        if self.step_size is not None:
-            raise TypeError("TRPO has no argument 'step_size': set target_kl, or use NPG")
 
     def step(self, batch: Batch, direction: Array) -> Step:
         weights, (advantages, unit) = self.step_weights(batch), self.advantages(batch)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +18,8 @@ from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
 from sb3_pg_extras.collection.vec_normalize import frozen_statistics
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.spaces import Observations, env_action_map, is_finite, map_leaves, mask_offsets, take
+from sb3_pg_extras.policies.masks import to_mask_logits
+from sb3_pg_extras.policies.spaces import Observations, env_action_map, is_finite, map_leaves, take
 from sb3_pg_extras.policies.structure import can_read
 
 
@@ -33,9 +34,9 @@ class EnvPosition:
     :param is_seeded: whether the envs that are at the start of an episode got there with that seed
     """
 
-    observations: Observations | None
-    ages: Array
-    n_steps: int
+    observations: Observations | None = None
+    ages: Array = field(default_factory=lambda: np.zeros(1, dtype=int))
+    n_steps: int = 0
     seed: int | None = None
     is_seeded: bool = False
 
@@ -118,7 +119,7 @@ class Collector:
         steps: list[tuple] = []
 
         while proceed and len(steps) < last_step:
-            mask_logits = None if read_masks is None else mask_offsets(read_masks(), env.action_space, n_envs)
+            mask_logits = None if read_masks is None else to_mask_logits(read_masks(), env.action_space, n_envs)
             actions = sample(obs, mask_logits)
             clipped_actions = to_env(actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)

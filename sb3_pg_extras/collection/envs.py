@@ -37,6 +37,13 @@ def is_wrapped(env: VecEnv, wrapper_class: type[gym.Wrapper]) -> bool:
     return False
 
 
+def registered_id(env: VecEnv, if_unknown: str | None) -> str | None:
+    """The Gymnasium id of the envs inside, or None if they were not made from one."""
+    # Asking a worker process for a spec that it cannot pickle would kill it.
+    inner = env.unwrapped
+    return getattr(inner.envs[0].unwrapped.spec, "id", None) if isinstance(inner, DummyVecEnv) else if_unknown
+
+
 def try_to_seed(env: VecEnv, seed: int) -> None:
     """Seed the next reset, if the env can. SB3 calls ``seed`` only for a user who gave one, so some envs lack it."""
     with contextlib.suppress(NotImplementedError):

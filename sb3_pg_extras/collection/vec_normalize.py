@@ -9,6 +9,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 _SETTINGS = ("norm_obs", "norm_obs_keys", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
+_DISPLACED = "displaced_statistics"
 
 
 def _running(wrapper: VecNormalize) -> dict[str, RunningMeanStd]:
@@ -69,8 +70,31 @@ def with_statistics(env: VecEnv, statistics: dict[str, Any]) -> VecEnv:
     wrapper = unwrap_vec_normalize(env)
     if wrapper is None:
         env = wrapper = VecNormalize(env, **_settings(statistics))
+    before = read_statistics(wrapper)
     write_statistics(wrapper, statistics)
+    vars(wrapper).pop(_DISPLACED, {}).update(before)
     return env
+
+
+def displaced_statistics(env: VecEnv) -> dict[str, Any]:
+    """A dict that stays empty until :func:`with_statistics` overwrites this env's, and then holds the earlier ones.
+
+    A user may load a model onto the env that another model is training on. The one that is training keeps this dict,
+    and so still has its own statistics to save, and to put back when it next learns.
+    """
+    wrapper = unwrap_vec_normalize(env)
+    return {} if wrapper is None else vars(wrapper).setdefault(_DISPLACED, {})
+
+
+def restore_statistics(env: VecEnv | None, statistics: dict[str, Any] | None) -> None:
+    """Put back what :func:`read_statistics` gave, if there is a wrapper."""
+    if env is not None and statistics is not None and (wrapper := unwrap_vec_normalize(env)) is not None:
+        write_statistics(wrapper, statistics)
+
+
+def has_vec_normalize(env: Any) -> bool:
+    """Whether this is a ``VecEnv`` with that wrapper."""
+    return isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None
 
 
 @contextlib.contextmanager

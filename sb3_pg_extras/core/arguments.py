@@ -1,26 +1,97 @@
-"""The constructors' shared arguments, and what makes sense as a value of each argument."""
+"""The constructors' arguments. Each one's annotation says what makes sense as its value, and is checked."""
 
-import difflib
+import inspect
 import math
 from collections.abc import Callable, Collection, Iterable
 from numbers import Real
-from typing import Any, NamedTuple, TypedDict
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, Union, get_args, get_origin
 
 import numpy as np
 import torch as th
 from numpy.typing import ArrayLike
 from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_pg_extras.core.schedules import SavedSchedule, value_at
+from sb3_pg_extras.core.schedules import Scheduled, linear_start
+from sb3_pg_extras.hints import suggestion
+from sb3_pg_extras.persistence.pickled_code import SavedSchedule
 
 #: The most unknowns in a dense solve, and the most weights for coordinate differences. Both need size² memory.
 MAX_DENSE = 5_000
 
 
+class Rule(NamedTuple):
+    """What a value must be, in words and as a test, and how to tidy one that passes."""
+
+    words: str
+    test: Callable[[Any], bool]
+    tidy: Callable[[Any], Any] = lambda value: value
+
+    def __repr__(self) -> str:
+        return self.words
+
+
+def number(words: str, test: Callable[[float], bool], kind: type = float) -> Rule:
+    """The rule for a finite number that passes a test. With ``kind=int`` it must be whole, as 1e3 is."""
+
+    def passes(value: Any) -> bool:
+        is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+        return is_number and (kind is float or value == int(value)) and test(value)
+
+    return Rule(f"a {'whole ' * (kind is int)}number {words}", passes, kind)
+
+
+def _for_each_action(rule: Rule) -> Rule:
+    return Rule(
+        f"{rule.words}, or one for each action",
+        lambda values: all(map(rule.test, np.asarray(values, dtype=object).ravel())),
+        lambda values: np.asarray(values, dtype=float).tolist(),
+    )
+
+
+def _schedule(rule: Rule) -> Rule:
+    def test(value: Any) -> bool:
+        # A function may start from zero, as a warm-up does, so its values are checked as it is used.
+        is_function = callable(value) or SavedSchedule.is_entry(value)
+        return is_function or rule.test(linear_start(value) if isinstance(value, str) else value)
+
+    def tidy(value: Any) -> Any:
+        return float(value) if rule.test(value) else SavedSchedule(value) if SavedSchedule.is_entry(value) else value
+
+    return Rule(f"{rule.words}, or a schedule such as 'lin_0.01'", test, tidy)
+
+
+_FINITE = number("that is finite", lambda value: True)
+_POSITIVE = number("above 0", lambda value: value > 0)
+_NOT_NEGATIVE = number("of at least 0", lambda value: value >= 0)
+
+Finite = Annotated[float, _FINITE]
+NotNegative = Annotated[float, _NOT_NEGATIVE]
+Share = Annotated[float, number("from 0 to 1", lambda value: 0 <= value <= 1)]
+ShrinkingFactor = Annotated[float, number("above 0 and below 1", lambda value: 0 < value < 1)]
+Count = Annotated[int, number("of at least 1", lambda value: value >= 1, int)]
+CountOrZero = Annotated[int, number("of at least 0", lambda value: value >= 0, int)]
+Period = Annotated[int, number("of at least -1", lambda value: value >= -1, int)]
+Seed = Annotated[int, number(f"from 0 to {2**32 - 1}", lambda value: 0 <= value < 2**32, int)]
+Rate = Annotated[Scheduled, _schedule(_NOT_NEGATIVE)]
+PositiveSchedule = Annotated[Scheduled, _schedule(_POSITIVE)]
+ActionCenter = Annotated[ArrayLike, _for_each_action(_FINITE)]
+ActionScale = Annotated[ArrayLike, _for_each_action(_POSITIVE)]
+PolicyName = str | type[ActorCriticPolicy]
+
+_PLAIN_TYPES: dict[Any, Rule] = {
+    NoneType: Rule("None", lambda value: value is None),
+    bool: Rule("True or False", lambda value: isinstance(value, bool | np.bool_), bool),
+    dict: Rule("a dict", lambda value: isinstance(value, dict)),
+    Callable: Rule("a function", callable),
+}
+
+
 class SharedArguments(TypedDict, total=False):
     """The keywords that every algorithm takes. :class:`PolicyGradient` describes them."""
 
-    normalize_observations: bool | str
+    normalize_observations: bool | Literal["auto"]
     action_center: ArrayLike | None
     action_scale: ArrayLike | None
     use_sde: bool
@@ -36,109 +107,39 @@ class SharedArguments(TypedDict, total=False):
     _init_setup_model: bool
 
 
-class Rule(NamedTuple):
-    """What a value must be, in words and as a test, and how to tidy one that passes."""
-
-    words: str
-    test: Callable[[Any], bool]
-    tidy: Callable[[Any], Any] = lambda value: value
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+def _rules(annotation: Any) -> list[Rule | None]:
+    """A rule for each alternative in an annotation, or None for one that is not checked here."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return [rule for part in parts for rule in _rules(part)]
+    if origin is Literal:
+        return [Rule(" or ".join(map(repr, parts)), lambda value: isinstance(value, str) and value in parts)]
+    return [parts[1] if origin is Annotated else _PLAIN_TYPES.get(origin or annotation)]
 
 
-def _number(words: str, test: Callable[[float], bool]) -> Rule:
-    return Rule(f"a number {words}", lambda value: _is_number(value) and test(value), float)
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """The value of an argument, tidied, or a ValueError that says what its annotation allows."""
+    rules = _rules(annotation)
+    for rule in rules:
+        if rule is None or rule.test(value):
+            return value if rule is None else rule.tidy(value)
+    raise ValueError(f"{name} must be {', or '.join(map(repr, rules))}, not {value!r}")
 
 
-def _whole(least: int, most: float = math.inf) -> Rule:
-    words = f"a whole number of at least {least}" + (f" and at most {most}" if most < math.inf else "")
-    return Rule(words, lambda value: _is_number(value) and value == int(value) and least <= value <= most, int)
+def attribute_of(argument: str) -> str:
+    """The attribute in which a model keeps an argument. SB3 gives one of them a private name."""
+    return "_stats_window_size" if argument == "stats_window_size" else argument
 
 
-def _or(rule: Rule, other: str | None) -> Rule:
-    return Rule(
-        f"{rule.words}, or {other!r}",
-        lambda value: value is other or (isinstance(value, str) and value == other) or rule.test(value),
-        lambda value: value if value is None or isinstance(value, str) else rule.tidy(value),
-    )
-
-
-def _each(rule: Rule) -> Rule:
-    """One number, or a list or an array of them."""
-    return Rule(
-        f"{rule.words}, or one for each action",
-        lambda values: all(map(rule.test, np.asarray(values, dtype=object).ravel())),
-        lambda values: np.asarray(values, dtype=float).tolist(),
-    )
-
-
-def _one_of(*names: str, functions: bool = False) -> Rule:
-    words = f"one of {', '.join(map(repr, names))}" + (", or a function" if functions else "")
-    return Rule(words, lambda value: (isinstance(value, str) and value in names) or (functions and callable(value)))
-
-
-def _schedule(rule: Rule) -> Rule:
-    def test(value: Any) -> bool:
-        if isinstance(value, str):
-            try:
-                return value.startswith("lin_") and rule.test(value_at("", value, 1.0))
-            except ValueError:
-                return False
-        # A function may start from zero, as a warm-up does; its values are checked as it is used.
-        return callable(value) or rule.test(value)
-
-    return Rule(f"{rule.words}, or a schedule such as 'lin_0.01'", test, lambda x: float(x) if _is_number(x) else x)
-
-
-_FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_), bool)
-_SHARE = _number("from 0 to 1", lambda value: 0 <= value <= 1)
-_POSITIVE = _number("above 0", lambda value: value > 0)
-_NOT_NEGATIVE = _number("of at least 0", lambda value: value >= 0)
-_ANY_NUMBER = _number("that is finite", lambda value: True)
-_DICT = Rule("a dict", lambda value: isinstance(value, dict))
-
-RULES = {
-    **dict.fromkeys(("gamma", "gae_lambda"), _SHARE),
-    **dict.fromkeys(("cg_damping", "damping", "ridge", "std_learning_rate"), _NOT_NEGATIVE),
-    **dict.fromkeys(("ent_coef", "alive_bonus_offset"), _ANY_NUMBER),
-    **dict.fromkeys(("n_steps", "n_episodes", "n_delta", "batch_size", "max_episode_length"), _whole(1)),
-    **dict.fromkeys(("cg_max_steps", "gmres_max_steps", "line_search_max_iter", "sub_sampling_factor"), _whole(1)),
-    **dict.fromkeys(("normalize_advantage", "normalize_gradient", "use_sde"), _FLAG),
-    **dict.fromkeys(("discount_scores", "common_random_numbers", "deterministic"), _FLAG),
-    **dict.fromkeys(("policy_kwargs", "rollout_buffer_kwargs"), _DICT),
-    "normalize_observations": _or(_FLAG, "auto"),
-    "action_center": _or(_each(_ANY_NUMBER), None),
-    "action_scale": _or(_each(_POSITIVE), None),
-    "stats_window_size": _whole(1),
-    "n_critic_updates": _whole(0),
-    "sde_sample_freq": _whole(-1),
-    "seed": _or(_whole(0, 2**32 - 1), None),
-    "n_top": _or(_whole(1), None),
-    **dict.fromkeys(("learning_rate", "critic_learning_rate"), _schedule(_NOT_NEGATIVE)),
-    "target_kl": _schedule(_POSITIVE),
-    "delta_std": _schedule(_POSITIVE),
-    "step_size": _schedule(_POSITIVE),
-    "line_search_shrinking_factor": _number("above 0 and below 1", lambda value: 0 < value < 1),
-    "forgetting": _SHARE,
-    "baseline": _one_of("auto", "optimal", "mean", "none"),
-    "baseline_degree": _or(_whole(0), "auto"),
-    "regression": _one_of("least_squares", "instrumented", "time_variant"),
-    "differences": _one_of("spsa", "regression", "coordinate"),
-    "critic_features": _one_of("auto", "quadratic", "linear", functions=True),
-    "solver": _one_of("auto", "direct", "gmres"),
-}
-
-
-def checked(name: str, value: Any) -> Any:
-    """The value of an argument, tidied (1e3 becomes 1000 where a count is needed), or a ValueError that names it."""
-    rule = RULES[name]
-    if isinstance(value, dict) and "pickle" in value and "python" in value:
-        return SavedSchedule(value)
-    if not rule.test(value):
-        raise ValueError(f"{name} must be {rule.words}, not {value!r}")
-    return rule.tidy(value)
+def constructor_arguments(classes: Iterable[type]) -> dict[str, Any]:
+    """The annotation of each keyword of these classes' constructors. Where they differ, the first class decides."""
+    constructors = [vars(cls)["__init__"] for cls in classes if "__init__" in vars(cls)]
+    return {
+        name: parameter.annotation
+        for constructor in reversed(constructors)
+        for name, parameter in inspect.signature(constructor).parameters.items()
+        if name != "self" and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
 
 
 _BATCH_SIZES = ("n_steps", "n_episodes", "n_delta")
@@ -153,6 +154,7 @@ _FOREIGN: dict[str, tuple[str, tuple[str, ...]]] = {
     "clip_range_vf": ("the critic's updates are not clipped", ()),
     "max_grad_norm": ("by default, the size of a step does not depend on that of the gradient", _STEP_SIZES),
     "target_kl": ("this method's step is not scaled by its KL", ("learning_rate",)),
+    "step_size": ("only NPG takes a plain step of this size", _STEP_SIZES),
     "gae_lambda": ("this method learns from whole returns, as λ = 1 would", ()),
     "ent_coef": ("this method has no entropy bonus", ("delta_std",)),
     "normalize_advantage": ("by default, this method's step does not depend on the scale of the rewards", ()),
@@ -176,9 +178,8 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Collection[str]) -> 
     """Raise a TypeError, with what was probably meant, if any of the given keywords is not known."""
     for name in given:
         if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"it takes {', '.join(sorted(known))}"
-            raise TypeError(f"{owner} has no argument {name!r}: {explain_foreign(name, known) or hint}")
+            hint = explain_foreign(name, known) or suggestion(name, known)
+            raise TypeError(f"{owner} has no argument {name!r}: {hint}")
 
 
 def refuse_dense(what: str, size: int, alternative: str) -> None:

@@ -1,44 +1,56 @@
-"""The base class of every algorithm: collect, estimate, step."""
+"""The base class of every algorithm. Its sections: the method, the arguments, training, and saving."""
 
+import copy
+import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.buffers import RolloutBuffer
+from gymnasium import spaces
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_pg_extras.actors import blas_threads, make_actor
+from sb3_pg_extras.actors import blas_threads, make_actor, prefers_cpu
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection import vec_normalize as normalizing
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.collection.buffer import BufferRecord, fill_buffer, read_batch
 from sb3_pg_extras.collection.collector import Collector, EnvPosition
-from sb3_pg_extras.collection.envs import try_to_seed
+from sb3_pg_extras.collection.envs import mask_reader, registered_id, try_to_seed
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
-from sb3_pg_extras.collection.rollouts import Rollout, concatenate
+from sb3_pg_extras.collection.rollouts import concatenate
 from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
-from sb3_pg_extras.collection.vec_normalize import frozen_statistics, read_statistics, write_statistics
-from sb3_pg_extras.core.batch import Batch, Stored, read_batch, store
+from sb3_pg_extras.core import arguments
+from sb3_pg_extras.core.arguments import ActionCenter, ActionScale, Count, Period, PolicyName, Rate, Seed, Share
 from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, give_masks_to_evaluations
-from sb3_pg_extras.core.saving import SavedModel
+from sb3_pg_extras.core.schedules import SCHEDULED, value_at
+from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
+from sb3_pg_extras.core.statistics import follow_observations
 from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
-from sb3_pg_extras.core.transaction import all_or_nothing, restore_attributes
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies import statistics
+from sb3_pg_extras.persistence import loading, saving
+from sb3_pg_extras.persistence.archive import Archive, Source
+from sb3_pg_extras.policies import POLICIES, building, statistics
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import is_finite
-
-# Where the env stands, and what was last collected from it.
-_ENV_POSITION = ("_last_obs", "_last_episode_starts", "_episode_ages", "_env_seed", "_is_seeded", "_stored")
+from sb3_pg_extras.policies.spaces import Observations, check_supported, is_finite
+from sb3_pg_extras.policies.structure import has_usable_noise, uncompiled
 
 
-class PolicyGradient(SavedModel):
+class PolicyGradient(OnPolicyAlgorithm):
     """A method says what to collect (``waves``), which way is uphill (``estimate``) and how far to go (``step``).
 
-    Every algorithm takes these arguments. Those that SB3 has mean what they mean there.
+    A subclass sets its own arguments as attributes, and then calls this constructor, which checks them all.
+    Every algorithm takes the arguments below. Those that SB3 has mean what they mean there.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``, or a subclass of
         ``ActorCriticPolicy``
@@ -62,28 +74,34 @@ class PolicyGradient(SavedModel):
     :param device: with ``"auto"``, a small dense policy stays on the CPU
     """
 
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict(POLICIES)
+    policy: Policy
+    policy_class: type[ActorCriticPolicy]
+    training_state: TrainingState
+    _restore_point: RestorePoint | None = None
+
+    #: What the env was registered as, if that is known.
+    env_id: str | None = None
+    #: As yaml, the modules, keywords and wrappers that ``sb3-pg train`` made the env with.
+    env_config: str | None = None
+    #: The state of the env's ``VecNormalize`` in the zip that the model was loaded from.
+    vec_normalize: dict[str, Any] | None = None
+
+    # ---- The method ----
+
     #: Whether ``estimate`` returns a natural gradient.
     natural: ClassVar[bool] = False
-    #: Whether the estimate is built from the scores of the policy's own random actions.
-    uses_scores: ClassVar[bool] = True
+    #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
+    bootstraps: ClassVar[bool] = False
     #: Whether the method fits the policy's value network.
     has_critic: ClassVar[bool] = False
-    #: Whether training takes the likeliest action. The log standard deviations are then left alone.
-    deterministic = False
-    #: Whether step t's score carries the factor γ^t, as the gradient of the discounted return needs.
-    discount_scores = True
-    #: Whether the optimiser gets the direction at unit length.
-    normalize_gradient = True
+    #: The size of the first hidden layers' initial weights on normalised observations, as a share of SB3's.
+    first_layer_scale: ClassVar[float] = 1.0
 
-    _stored: Stored | None = None
-    _collecting = False
-    _last_statistics = None
-    _collector: Collector | None = None
-    # The seed that the envs' next whole episodes start from, if they have one.
-    _env_seed: int | None = None
-    _is_seeded = False
-    #: Whether the plans give the envs a seed for each episode.
-    common_random_numbers = False
+    # What holds for a method that does not take these as arguments.
+    n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
+    discount_scores = normalize_gradient = True
+    deterministic = common_random_numbers = False
 
     @abstractmethod
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
@@ -94,15 +112,185 @@ class PolicyGradient(SavedModel):
         """The ascent direction, as a flat vector over the actor's weights, in the reward's own units."""
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        """Move along a finite direction; by default, with ``policy.optimizer``."""
+        """The step rule: move the actor along a finite direction. By default ``policy.optimizer`` does it."""
         return optimizer_step(batch.actor, direction, self.normalize_gradient)
-
-    def default_learning_rate(self) -> float | None:
-        return adam_rate(make_actor(self.policy))
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         """Fit the critic, if the method has one, and return what to log."""
         return {}
+
+    def default_learning_rate(self) -> float | None:
+        """What ``learning_rate=None`` stands for, once the policy is built."""
+        return adam_rate(make_actor(self.policy))
+
+    def _can_learn_from(self, batch: Batch) -> bool:
+        return batch.perturbations is not None or has_usable_noise(self.policy)
+
+    def _moves_statistics(self) -> bool:
+        return bool(self.normalize_observations)
+
+    # ---- The arguments ----
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Rate | None,
+        gamma: Share,
+        *,
+        normalize_observations: bool | Literal["auto"] = "auto",
+        action_center: ActionCenter | None = None,
+        action_scale: ActionScale | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: Period = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        stats_window_size: Count = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: Seed | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unknown: Any,
+    ) -> None:
+        arguments.refuse_unknown(type(self).__name__, unknown, self.argument_names() - unknown.keys())
+        building.check_policy(policy, self.policy_aliases)
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            check_supported(env.observation_space, env.action_space)
+        self.normalize_observations = normalize_observations
+        self.action_center, self.action_scale = action_center, action_scale
+        self._live = LiveParts(chooses_device=device == "auto")
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,  # type: ignore[arg-type]
+            n_steps=self.n_steps,
+            gamma=gamma,
+            gae_lambda=self.gae_lambda,
+            ent_coef=self.ent_coef,
+            vf_coef=0.0,
+            max_grad_norm=math.inf,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            rollout_buffer_class=rollout_buffer_class,
+            rollout_buffer_kwargs=rollout_buffer_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=_init_setup_model,
+        )
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        """Every keyword that the constructor takes."""
+        return set(arguments.constructor_arguments(base for base in cls.__mro__ if issubclass(base, PolicyGradient)))
+
+    def check_arguments(self) -> None:
+        """Raise a ValueError for a senseless value. It runs after ``load`` too; extend it to check combinations."""
+        # A user's subclass may use one of this package's argument names for something of its own.
+        for name, annotation in arguments.constructor_arguments(saving.package_classes(type(self))).items():
+            if (attribute := arguments.attribute_of(name)) in vars(self):
+                setattr(self, attribute, arguments.checked(name, getattr(self, attribute), annotation))
+        if self.use_sde and not self.bootstraps:
+            raise ValueError(f"{type(self).__name__} does not take use_sde: it needs independent noise at each step")
+
+    def scheduled(self, name: str) -> float:
+        """The value now of an argument that takes a schedule."""
+        return value_at(name, getattr(self, name), self._current_progress_remaining)
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = self._learning_rate_at
+
+    def _learning_rate_at(self, progress_remaining: float) -> float:
+        return value_at("learning_rate", self.learning_rate, progress_remaining)
+
+    def _setup_model(self) -> None:
+        """Build the policy and the buffer. After a ``load``, the zip's entries are the model's attributes by now."""
+        self.check_arguments()
+        entries = vars(self)
+        if isinstance(entries.get("training_state"), dict):
+            self.training_state = TrainingState(**entries["training_state"])
+        self._live.position.ages = np.array(entries.pop("episode_ages", 0))
+        self.set_random_seed(self.seed)
+        self._build_policy()
+        self.policy.needs_masks = entries.pop("needs_masks", False)
+        self._note_env()
+        if self.learning_rate is None:
+            self.learning_rate = self.default_learning_rate()
+        self._setup_lr_schedule()
+        if self.rollout_buffer_class is None:
+            is_dict = isinstance(self.observation_space, spaces.Dict)
+            self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
+        sizes: Any = {"gamma": self.gamma, "gae_lambda": self.gae_lambda, "n_envs": self.n_envs, "device": self.device}
+        self.rollout_buffer = self.rollout_buffer_class(
+            self.n_steps, self.observation_space, self.action_space, **sizes, **self.rollout_buffer_kwargs
+        )
+
+    def _build_policy(self) -> None:
+        policy = self.policy = building.build_policy(
+            self.policy_class, self.observation_space, self.action_space, self.use_sde, self.policy_kwargs
+        )
+        building.scale_actions(policy, self.action_center, self.action_scale, "log_std_init" in self.policy_kwargs)
+        # A trained model's statistics come with its weights, whatever the env that it is loaded onto.
+        done_elsewhere = [] if self.training_state.n_rollouts else normalizing.normalized_members(self.env)
+        building.normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_scale)
+        self.normalize_observations = policy.normalizer is not None
+        if self._live.chooses_device and prefers_cpu(policy):
+            self.device = th.device("cpu")
+        policy.to(self.device)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the model's own random numbers, the env, and, as SB3 does, the global generators."""
+        super().set_random_seed(seed)
+        state = vars(self).get("training_state") or TrainingState(int(np.random.randint(2**31)) if seed is None else 0)
+        if seed is not None:
+            self.seed, state = int(seed), replace(state, root_seed=int(seed))
+            if self.env is not None and state.n_rollouts:
+                # A resumed run should not meet the first run's start states again.
+                self.env.seed(draw_seed(state.random_stream("env")))
+        self.training_state, self._live.probe_stream = state, state.random_stream("probe")
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
+        env, own = self._wrap_env(env, self.verbose), self._vec_normalize_statistics()
+        has_wrapper = normalizing.has_vec_normalize(env)
+        self._live.may_get_raw_observations &= not has_wrapper
+        if own is not None and (self.env is None or self._live.displaced_statistics or not has_wrapper):
+            env = normalizing.with_statistics(env, own)
+        super().set_env(env, force_reset)
+        self._note_env()
+
+    def _note_env(self) -> None:
+        if self.env is not None:
+            self.env_id, self.env_config = registered_id(self.env, self.env_id), None
+            self.policy.needs_masks = self.policy.needs_masks and mask_reader(self.env) is not None
+            self._live.displaced_statistics = normalizing.displaced_statistics(self.env)
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[Array, ...] | None = None,
+        episode_start: Array | None = None,
+        deterministic: bool = False,
+        action_masks: Array | None = None,
+    ) -> tuple[Array, tuple[Array, ...] | None]:
+        """As in SB3. ``action_masks``, as in sb3-contrib, is true for each action that may be taken."""
+        if self._live.may_get_raw_observations:
+            self._live.may_get_raw_observations = False
+            warnings.warn(
+                "This model was trained under VecNormalize, so predict() needs normalised observations, such as those "
+                "of load_vec_normalize(path, venv). If yours are, give that env to load() to silence this warning",
+                stacklevel=2,
+            )
+        masks = {} if action_masks is None else {"action_masks": action_masks}
+        return self.policy.predict(observation, state, episode_start, deterministic, **masks)
+
+    # ---- Training ----
 
     def learn(
         self,
@@ -120,158 +308,96 @@ class PolicyGradient(SavedModel):
             name = tb_log_name or type(self).__name__
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         except BaseException as error:
-            self._roll_back()
-            self._n_failures += isinstance(error, Exception)
+            self._roll_back(is_failure=isinstance(error, Exception))
             th.set_grad_enabled(grad_enabled)  # Ctrl-C can land on the way out of a ``no_grad`` block.
             raise
         finally:
-            if _uncompiled(given_policy) is self.policy:
+            if uncompiled(given_policy) is self.policy:
                 self.policy = given_policy
-
-    def estimate_gradient(self) -> dict[str, Array]:
-        """Collect one fresh batch and return the method's ascent direction, before any step rule.
-
-        It changes no weight, statistic or counter, and not the random stream that training uses.
-
-        :return: an array for each of the actor's entries in ``policy.named_parameters()``
-        """
-        given_policy, env = self.policy, self._ready_env()
-        attributes = vars(self) | {"policy": given_policy, "_collector": self._own_collector()}
-        if self._collecting:
-            raise RuntimeError("estimate_gradient() would cut into this rollout: call it from on_rollout_start")
-        try:
-            with frozen_statistics(env):
-                self._collect(self._position(), None, self.rollout_buffer, self._probe_stream)
-            batch = self._batch()
-            return batch.actor.named(self.estimate(batch))
-        except BaseException:
-            self._last_obs = None
-            raise
-        finally:
-            restore_attributes(self, attributes | {name: getattr(self, name) for name in _ENV_POSITION})
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
         """Fill the buffer with one batch, of the size that the method's own arguments give."""
         callback.update_locals({"env": env, "rollout_buffer": rollout_buffer, "n_rollout_steps": n_rollout_steps})
-        # Schedules are read before the batch and not after it, so that the last update is not made at zero.
+        # SB3 reads its schedules after the rollout. Here it is before, so that the last update is not made at zero.
         super()._update_current_progress_remaining(self.num_timesteps if self._n_updates else 0, self._total_timesteps)
-        if not self._rollout(env, callback, rollout_buffer):
-            return False
-        if self._awaits_statistics() and not statistics.ignores_observations(self.policy):
-            # The first statistics change what such a policy does, so it cannot learn from their batch.
+        is_complete = self._collect_with_callback(callback, rollout_buffer)
+        if is_complete and self._awaits_statistics() and not statistics.ignores_observations(self.policy):
+            # The first statistics change what such a policy does, so it cannot learn from the batch that gave them.
             with all_or_nothing(self):
                 statistics.set_first_statistics(self.policy, self._batch().observations)
-                self._last_complete = None
-            return self._rollout(env, callback, rollout_buffer)
-        return True
+            return self._collect_with_callback(callback, rollout_buffer)
+        return is_complete
 
     def train(self) -> None:
-        """One update from the rollout buffer."""
+        """One update from the rollout buffer: estimate a direction, step along it, and fit the critic."""
         with all_or_nothing(self), blas_threads(self.policy):
-            batch, is_first = self._batch(), self._awaits_statistics()
-            if is_first:
-                statistics.set_first_statistics(self.policy, batch.observations)
-                batch = replace(batch, actor=make_actor(self.policy))
+            if is_first := self._awaits_statistics():
+                statistics.set_first_statistics(self.policy, self._batch().observations)
             if self.learning_rate is not None:
                 self._update_learning_rate(self.policy.optimizer)
-            direction = self.estimate(batch) if self._can_learn_from(batch) else np.zeros(batch.actor.n_weights)
-            if np.shape(direction) != (batch.actor.n_weights,):
-                raise ValueError(f"estimate() must return {batch.actor.n_weights} numbers, not {np.shape(direction)}")
-            logs = {"gradient_norm": float(np.linalg.norm(direction))}
-            if self.uses_scores:
-                logs["entropy_loss"] = -float(batch.scores.entropy().mean())
-            step = self.step(batch, direction if np.isfinite(logs["gradient_norm"]) else np.zeros_like(direction))
-            logs |= step.logs | self.fit_critic(batch) | {"skipped_update": float(not step.moved)}
+            batch = self._batch()
+            no_direction = np.zeros(batch.actor.n_weights)
+            direction = self.estimate(batch) if self._can_learn_from(batch) else no_direction
+            if np.shape(direction) != no_direction.shape:
+                raise ValueError(f"estimate() must return {len(no_direction)} numbers, not {np.shape(direction)}")
+            size = float(np.linalg.norm(direction))
+            step = self.step(batch, direction if math.isfinite(size) else no_direction)
+            critic_logs = self.fit_critic(batch)
             if step.moved and self._moves_statistics() and not is_first:
-                self._update_statistics(batch, logs)
+                step = follow_observations(batch, step)
             self._n_updates += 1
-            self._last_complete, self._n_failures = None, 0
-        self._log(logs)
+            self.training_state, self._restore_point = replace(self.training_state, n_failures=0), None
+        self._log(batch, {"gradient_norm": size, "skipped_update": float(not step.moved)} | step.logs | critic_logs)
 
-    def _awaits_statistics(self) -> bool:
-        return bool(self.normalize_observations) and statistics.awaits_statistics(self.policy)
+    def estimate_gradient(self) -> dict[str, Array]:
+        """Collect one fresh batch and return the method's ascent direction, before any step rule.
 
-    def _update_statistics(self, batch: Batch, logs: dict[str, float]) -> None:
-        """If the step had a trust region, what the statistics change must fit into it too, and is logged with it."""
+        It changes no weight, statistic or counter, and not the random numbers that training uses.
 
-        def is_in_trust_region() -> bool:
-            now = make_actor(self.policy).at(batch.observations, batch.actions, batch.offsets)
-            kl = float(batch.scores.kl_to(now).mean())
-            if kl <= logs["target_kl"]:
-                logs["kl_divergence_loss"] = kl
-            return kl <= logs["target_kl"]
+        :return: an array for each of the actor's entries in ``policy.named_parameters()``
+        """
+        if self._live.is_collecting:
+            raise RuntimeError("estimate_gradient() would cut into this rollout: call it from on_rollout_start")
+        attributes, env = dict(vars(self)), self._ready_env()
+        try:
+            with normalizing.frozen_statistics(env):
+                self._collect(self.rollout_buffer, self._live.probe_stream)
+            batch = self._batch()
+            return batch.actor.named(self.estimate(batch))
+        except BaseException:
+            self._last_obs = None
+            raise
+        finally:
+            env_position = {"_last_obs": self._last_obs, "_last_episode_starts": self._last_episode_starts}
+            restore_attributes(self, attributes | env_position)
 
-        statistics.update_statistics(
-            self.policy, batch.observations, is_in_trust_region if "target_kl" in logs else None
-        )
-
-    def _log(self, logs: dict[str, float]) -> None:
-        if hasattr(self.policy, "log_std") and not self.deterministic:
-            logs["std"] = self.policy.log_std.exp().mean().item()
-        for name, value in logs.items():
-            self.logger.record(f"train/{name}", value)
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-
-    def _moves_statistics(self) -> bool:
-        return bool(self.normalize_observations)
-
-    def _can_learn_from(self, batch: Batch) -> bool:
-        """False once a Gaussian's noise is lost in the rounding of its mean, which leaves the scores meaningless."""
-        log_std = getattr(self.policy, "log_std", None)
-        if log_std is None or self.use_sde or not self.uses_scores:
-            return True
-        if self.policy.scaler is not None:
-            log_std = log_std - self.policy.scaler.scale.abs().log()
-        return bool(log_std.min() > np.log(8 * np.finfo(self.policy.numpy_dtype).eps))
-
-    def _rollout(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer) -> bool:
-        """One rollout as callbacks see it."""
-        wrapper = self.get_vec_normalize_env()
-        self._last_statistics = None if wrapper is None else read_statistics(wrapper)
-        self._last_complete = {"num_timesteps": self.num_timesteps, "_n_rollouts": self._n_rollouts}
+    def _collect_with_callback(self, callback: BaseCallback, buffer: RolloutBuffer) -> bool:
+        """One rollout as callbacks see it. False means that one of them has stopped training."""
+        self._restore_point = RestorePoint(self.training_state, self.num_timesteps, self._vec_normalize_statistics())
         buffer.reset()
         callback.on_rollout_start()
-        self._collecting, position = True, self._position()
-        listener = CallbackListener(self, callback, position)
-        rollout = self._collect(position, listener, buffer, self._stream("actions"))
-        if rollout is None:
-            self._collecting, self._last_complete = False, None
-            return False
-        self._n_rollouts += 1
-        if not self.bootstraps:
-            self.logger.record("rollout/dropped_steps", 1 - len(rollout.times) / (listener.n_steps * env.num_envs))
-        assert self._stored is not None
-        listener.on_rollout_end(self._stored.last_values, self._stored.dones)
-        self._collecting = False
-        return True
-
-    def _position(self) -> EnvPosition:
-        if self._last_obs is None:
-            return EnvPosition(None, np.zeros(self.n_envs, dtype=int), self.num_timesteps)
-        ages = np.where(self._last_episode_starts, 0, self._episode_ages)  # type: ignore[arg-type]
-        return EnvPosition(self._last_obs, ages, self.num_timesteps, self._env_seed, self._is_seeded)
-
-    def _move_to(self, position: EnvPosition) -> None:
-        self._last_obs, self._env_seed, self.num_timesteps = position.observations, position.seed, position.n_steps
-        self._episode_ages, self._last_episode_starts = position.ages, position.ages == 0
-        self._is_seeded = position.is_seeded
-
-    def _own_collector(self) -> Collector:
-        assert self.env is not None
-        if self._collector is None or self._collector.env is not self.env:
-            self._collector = Collector(self.env)
-        return self._collector
+        self._live.is_collecting = True
+        listener = CallbackListener(self, callback, self._position())
+        record = self._collect(buffer, self.training_state.random_stream("actions"), listener)
+        if record is None:
+            self._restore_point = None
+        else:
+            self.training_state = replace(self.training_state, n_rollouts=self.training_state.n_rollouts + 1)
+            listener.on_rollout_end(record)
+        self._live.is_collecting = False
+        return record is not None
 
     def _collect(
-        self, position: EnvPosition, listener: CallbackListener | None, buffer: RolloutBuffer, rng: np.random.Generator
-    ) -> Rollout | None:
+        self, buffer: RolloutBuffer, rng: np.random.Generator, listener: CallbackListener | None = None
+    ) -> BufferRecord | None:
+        """Have the collector follow the method's plans, and fill the buffer, unless the listener stops it."""
         self.policy.set_training_mode(False)
-        actor, collector, parts = make_actor(self.policy), self._own_collector(), []
+        actor, position, parts = make_actor(self.policy), self._position(), []
         for plan in self.waves(actor, rng):
-            part = collector.collect(plan, actor, position, listener)
-            self._move_to(position)
+            part = self._collector().collect(plan, actor, position, listener)
+            self._follow(position)
             if part is None:
                 return None
             parts.append(part)
@@ -279,79 +405,163 @@ class PolicyGradient(SavedModel):
         self.policy.needs_masks = rollout.mask_logits is not None
         buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
         with blas_threads(self.policy):
-            self._stored = store(buffer, rollout, self.n_envs if self.bootstraps else 1, actor, self.has_critic)
-        return rollout
+            self._live.record = fill_buffer(buffer, plan, rollout, actor, self.has_critic)
+        return self._live.record
+
+    def _collector(self) -> Collector:
+        assert self.env is not None
+        if self._live.collector is None or self._live.collector.env is not self.env:
+            self._live.collector = Collector(self.env)
+        return self._live.collector
+
+    def _position(self) -> EnvPosition:
+        """Where the envs stand. SB3 keeps that in ``_last_obs``, and sets it to None to ask for a reset."""
+        position = self._live.position
+        position.observations, position.n_steps = self._last_obs, self.num_timesteps
+        if self._last_obs is None:
+            position.ages, position.seed = np.zeros(self.n_envs, dtype=int), None
+        else:
+            position.ages = np.where(self._last_episode_starts, 0, position.ages)  # type: ignore[arg-type]
+        return position
+
+    def _follow(self, position: EnvPosition) -> None:
+        self._last_obs, self.num_timesteps = position.observations, position.n_steps
+        self._last_episode_starts = position.ages == 0
 
     def _batch(self) -> Batch:
-        if self._stored is None:
+        if self._live.record is None:
             raise RuntimeError("There is no batch to learn from: call learn(), or collect_rollouts() first")
-        return read_batch(self.rollout_buffer, self._stored, make_actor(self.policy))
+        return read_batch(self.rollout_buffer, self._live.record, make_actor(self.policy))
 
-    def _roll_back(self) -> None:
-        """Forget a rollout that was broken off. The env may be anywhere, so the next one resets it."""
-        wrapper = self.get_vec_normalize_env()
-        if self._last_complete is not None:
-            vars(self).update(self._last_complete)
-            if wrapper is not None and self._last_statistics is not None:
-                write_statistics(wrapper, self._last_statistics)
-        self._last_complete, self._last_obs, self._collecting = None, None, False
+    def _awaits_statistics(self) -> bool:
+        return bool(self.normalize_observations) and statistics.awaits_statistics(self.policy)
+
+    def _log(self, batch: Batch, logs: dict[str, float]) -> None:
+        if batch.perturbations is None:
+            logs["entropy_loss"] = -float(batch.scores.entropy().mean())
+        if hasattr(self.policy, "log_std") and not self.deterministic:
+            logs["std"] = self.policy.log_std.exp().mean().item()
+        for name, value in logs.items():
+            self.logger.record(f"train/{name}", value)
+        self.logger.record("train/back_end", batch.actor.back_end, exclude="tensorboard")
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _roll_back(self, is_failure: bool) -> None:
+        """Forget a rollout that was broken off. The env may be anywhere, so the next rollout resets it."""
+        if (point := self._restore_point) is not None:
+            self.training_state, self.num_timesteps = point.training_state, point.num_timesteps
+            normalizing.restore_statistics(self.env, point.vec_normalize)
+        self.training_state = replace(self.training_state, n_failures=self.training_state.n_failures + is_failure)
+        self._restore_point, self._last_obs, self._live.is_collecting = None, None, False
 
     def _ready_env(self) -> VecEnv:
         if self.env is None:
             raise ValueError("This model has no env: load it with env=..., or call set_env")
-        self.policy = _uncompiled(self.policy)
+        self.policy = uncompiled(self.policy)
         if not isinstance(self.policy, Policy):
             raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
-        self._reclaim_statistics()
+        if self._live.displaced_statistics:
+            normalizing.with_statistics(self.env, self._live.displaced_statistics)
+            self._live.displaced_statistics, self._last_obs = normalizing.displaced_statistics(self.env), None
         if self._last_obs is None:
             drop_unread_replies(self.env)
         return self.env
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        if self._last_obs is None:
-            self._episode_ages = 0
-
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
     ) -> tuple[int, BaseCallback]:
-        """SB3 resets the env here, and a NaN from that must not stay in ``VecNormalize``'s statistics."""
+        """SB3 resets the env here, unless training goes on from ``_last_obs``."""
         if reset_num_timesteps or self._last_obs is None:
-            self._env_seed = draw_seed(self._stream("env")) if self.common_random_numbers else None
-            if self._n_rollouts and not reset_num_timesteps:
-                self._own_collector().reset(position := self._position(), self._env_seed)
-                self._move_to(position)
-            elif self._env_seed is not None:
-                try_to_seed(self._own_collector().env, self._env_seed)
-                self._is_seeded = True
-        wrapper = self.get_vec_normalize_env()
-        before = None if wrapper is None else read_statistics(wrapper)
+            position, state = self._position(), self.training_state
+            position.seed = draw_seed(state.random_stream("env")) if self.common_random_numbers else None
+            if state.n_rollouts and not reset_num_timesteps:
+                self._collector().reset(position, position.seed)
+                self._follow(position)
+            elif position.seed is not None:
+                try_to_seed(self._collector().env, position.seed)
+                position.is_seeded = True
+        before = self._vec_normalize_statistics()
         setup = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
-        if wrapper is not None and before is not None and not is_finite(self._last_obs):
-            write_statistics(wrapper, before)
+        if before is not None and not is_finite(self._last_obs):
+            # The rollout will report this NaN, which must not stay in the wrapper's statistics.
+            normalizing.restore_statistics(self.env, before)
         return setup
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         root = RootCallback([super()._init_callback(callback, progress_bar)])
         root.model, root.is_empty = self, callback is None and not progress_bar
-        give_masks_to_evaluations(root, self._own_collector().env)
+        give_masks_to_evaluations(root, self._collector().env)
         return root
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        """SB3 calls this after a rollout; :meth:`collect_rollouts` has already set the progress."""
+        """SB3 calls this after a rollout, when :meth:`collect_rollouts` has already set the progress."""
+
+    # ---- Saving and loading ----
+
+    def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
+        complete, saved = self._restore_point or self, copy.copy(self)
+        vars(saved).update(
+            saving.class_entries(self, SCHEDULED),
+            training_state=vars(complete.training_state),
+            num_timesteps=complete.num_timesteps,
+            episode_ages=self._live.position.ages.tolist(),
+            needs_masks=self.policy.needs_masks,
+            vec_normalize=self._vec_normalize_statistics(),
+            env_id=self.env_id,
+            env_config=self.env_config,
+        )
+        saving.write_zip(saved, path, exclude, include)
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_stored",
-            "_collecting",
-            "_last_statistics",
-            "_collector",
-            "_env_seed",
-            "_is_seeded",
-        ]
+        return [*super()._excluded_save_params(), "lr_schedule", "_live", "_restore_point"]
 
+    def _vec_normalize_statistics(self) -> dict[str, Any] | None:
+        if (wrapper := self.get_vec_normalize_env()) is None:
+            return self.vec_normalize
+        return self._live.displaced_statistics or normalizing.read_statistics(wrapper)
 
-def _uncompiled(policy: Any) -> Any:
-    """``torch.compile`` wraps a policy to speed up its ``forward``, which these algorithms never call."""
-    return getattr(policy, "_orig_mod", policy)
+    @classmethod
+    def load(
+        cls,
+        path: Source,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """As in SB3. If the model was trained under ``VecNormalize``, ``env`` gets that wrapper and its statistics.
+
+        Loading runs the pickles in the zip, so load only a file that you trust.
+
+        :param kwargs: constructor arguments to change
+        """
+        arguments.refuse_unknown(cls.__name__, kwargs, cls.argument_names() - {"policy", "_init_setup_model"})
+        archive = Archive(path)
+        loading.refuse_other_algorithm(archive, cls)
+        loading.refuse_new_scaling(kwargs)
+        changes = {arguments.attribute_of(name): value for name, value in kwargs.items()}
+        replacements = loading.replacements(archive, custom_objects or {})
+        wrapped = None if env is None else loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
+        with loading.nothing_missing(archive):
+            model = super().load(archive, wrapped, device, replacements, print_system_info, force_reset, **changes)
+        model._live.may_get_raw_observations = loading.lacks_vec_normalize(archive, env)
+        return model
+
+    @classmethod
+    def warm_start(cls, path: Source, env: GymEnv | str, **kwargs: Any) -> Self:
+        """A new model whose policy starts as the one in a zip of PPO, A2C, sb3-contrib's TRPO or this package.
+
+        :param kwargs: constructor arguments; the policy's own come from the zip
+        """
+        archive = Archive(path)
+        loading.refuse_new_scaling(kwargs)
+        wrapped = loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
+        saved_arguments, weights = loading.read_policy(archive, wrapped)
+        policy_kwargs = saved_arguments["policy_kwargs"] | (kwargs.get("policy_kwargs") or {})
+        model = cls(env=wrapped, **saved_arguments | kwargs | {"policy_kwargs": policy_kwargs})
+        loading.load_weights(model.policy, weights, archive.name)
+        model._live.may_get_raw_observations = loading.lacks_vec_normalize(archive, env)
+        return model

@@ -10,10 +10,11 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_pg_extras.collection.buffer import BufferRecord
 from sb3_pg_extras.collection.collector import EnvPosition
 from sb3_pg_extras.collection.envs import mask_reader
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.base import masked_distribution
+from sb3_pg_extras.policies.masks import masked_distribution
 from sb3_pg_extras.policies.spaces import Observations
 
 #: What SB3's loop has at each step and this one does not: a pass through torch costs more than most envs' step.
@@ -111,12 +112,15 @@ class CallbackListener:
     def on_episodes(self, infos: list[dict[str, Any]]) -> None:
         self.model._update_info_buffer(infos, np.ones(len(infos), dtype=bool))
 
-    def on_rollout_end(self, last_values: Array, dones: Array) -> None:
+    def on_rollout_end(self, record: BufferRecord) -> None:
         """Leave in the locals what SB3's loop does at the end: the arguments of the buffer's advantage computation."""
+        if record.plan.n_steps is None:
+            n_taken = self.position.n_steps - self.first_step
+            self.model.logger.record("rollout/dropped_steps", 1 - len(record.rewards) / n_taken)
         if self.locals is not None:
             self.locals.forget()
-        values = th.tensor(last_values[:, None], device=self.model.device)
-        self.callback.update_locals({"values": values, "dones": dones, "n_steps": self.n_steps})
+        values = th.tensor(record.last_values[:, None], device=self.model.device)
+        self.callback.update_locals({"values": values, "dones": record.dones, "n_steps": self.n_steps})
         self.callback.on_rollout_end()
 
     @th.no_grad()

@@ -8,10 +8,14 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
-from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.arguments import (
+    Count,
+    PolicyName,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 
 #: The default of ``max_episode_length``: above the 27,000 steps of an Atari episode, and reached in seconds.
 MAX_EPISODE_LENGTH = 50_000
@@ -31,14 +35,14 @@ class EpisodicAlgorithm(PolicyGradient):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = None,
-        n_episodes: int = 10,
-        gamma: float = 1.0,
-        max_episode_length: int = MAX_EPISODE_LENGTH,
+        learning_rate: Rate | None = None,
+        n_episodes: Count = 10,
+        gamma: Share = 1.0,
+        max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.n_episodes, self.max_episode_length = n_episodes, max_episode_length
-        super().__init__(policy, env, learning_rate, gamma, **kwargs)
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         episodes = share_episodes(self.n_episodes, self.n_envs, rng)

@@ -8,13 +8,18 @@ from stable_baselines3.common.utils import explained_variance
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
-from sb3_pg_extras.actors.critic import fit_critic
+from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
-from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.arguments import (
+    Count,
+    CountOrZero,
+    Finite,
+    PolicyName,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.core.batch import Batch
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import centred, spread
@@ -37,15 +42,15 @@ class FixedLengthAlgorithm(PolicyGradient):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None,
-        n_steps: int,
-        gamma: float,
-        gae_lambda: float,
+        learning_rate: Rate | None,
+        n_steps: Count,
+        gamma: Share,
+        gae_lambda: Share,
         discount_scores: bool,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
-        super().__init__(policy, env, learning_rate, gamma, **kwargs)
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
@@ -73,21 +78,29 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled | None = 1e-3,
-        n_steps: int = 2048,
-        batch_size: int = 128,
-        gamma: float = 0.99,
-        n_critic_updates: int = 10,
-        gae_lambda: float = 0.95,
+        learning_rate: Rate | None = 1e-3,
+        n_steps: Count = 2048,
+        batch_size: Count = 128,
+        gamma: Share = 0.99,
+        n_critic_updates: CountOrZero = 10,
+        gae_lambda: Share = 0.95,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.0,
+        ent_coef: Finite = 0.0,
         discount_scores: bool = False,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.batch_size, self.n_critic_updates = batch_size, n_critic_updates
         self.normalize_advantage, self.ent_coef = normalize_advantage, ent_coef
-        self._target_moments = [0, 0.0, 0.0]
-        super().__init__(policy, env, learning_rate, n_steps, gamma, gae_lambda, discount_scores, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            discount_scores=discount_scores,
+            **kwargs,
+        )
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -120,12 +133,13 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         logs = {"explained_variance": explained_variance(batch.values, batch.returns)}
-        size, mean, std = merge_moments(Moments(*self._target_moments), batch.returns)  # type: ignore[arg-type]
-        self._target_moments = [size, float(mean), float(std)]
-        rng, firsts = self._stream("critic"), range(0, len(batch), self.batch_size)
+        before = self.training_state.memory.get("critic_target_moments", (0, 0.0, 0.0))
+        size, mean, std = merge_moments(Moments(*before), batch.returns)
+        self.training_state = self.training_state.remembering(critic_target_moments=[size, float(mean), float(std)])
+        rng, firsts = self.training_state.random_stream("critic"), range(0, len(batch), self.batch_size)
         orders = [rng.permutation(len(batch)) for _ in range(self.n_critic_updates)]
         if orders:
             minibatches = [order[first : first + self.batch_size] for order in orders for first in firsts]
             scale = max(float(std), 1e-3 * abs(float(mean))) or 1.0
-            logs["value_loss"] = fit_critic(batch.actor, batch.observations, batch.returns, scale, minibatches)
+            logs["value_loss"] = batch.actor.critic().fit(batch.observations, batch.returns, scale, minibatches)
         return logs

@@ -10,13 +10,19 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, Perturbations, draw_seed, share_pairs
 from sb3_pg_extras.collection.vec_normalize import normalized_members
-from sb3_pg_extras.core.arguments import SharedArguments
+from sb3_pg_extras.core.arguments import (
+    Count,
+    Finite,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+)
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.core.batch import Batch
-from sb3_pg_extras.core.model import PolicyName
-from sb3_pg_extras.core.schedules import Scheduled
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
 from sb3_pg_extras.policies.spaces import Observations, take
@@ -43,29 +49,26 @@ class PerturbationAlgorithm(PolicyGradient):
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     """
 
-    uses_scores = False
-    optional_arguments = ()
     deterministic = True
 
     def __init__(
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Scheduled,
-        n_delta: int,
-        delta_std: Scheduled,
-        n_top: int | None,
-        gamma: float,
-        alive_bonus_offset: float,
+        learning_rate: Rate,
+        n_delta: Count,
+        delta_std: PositiveSchedule,
+        n_top: Count | None,
+        gamma: Share,
+        alive_bonus_offset: Finite,
         common_random_numbers: bool,
-        max_episode_length: int,
+        max_episode_length: Count,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.n_delta, self.delta_std, self.n_top = n_delta, delta_std, n_top
         self.alive_bonus_offset, self.common_random_numbers = alive_bonus_offset, common_random_numbers
         self.max_episode_length = max_episode_length
-        self._noise = np.empty((0, 0))
-        super().__init__(policy, env, learning_rate, gamma, **kwargs)
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -106,14 +109,21 @@ class PerturbationAlgorithm(PolicyGradient):
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         perturbed = self.perturbed(actor)
-        self._noise = self.draw_noise(rng, int(perturbed.sum()))
-        episodes, seeds = share_pairs(len(self._noise), self.n_envs), []
+        noise = self.draw_noise(rng, int(perturbed.sum()))
+        episodes, seeds = share_pairs(len(noise), self.n_envs), []
         if self.common_random_numbers:
             seeds = [draw_seed(rng) for _ in range(len(episodes[0]) // 2 + 1)]
             # The envs have started their next episodes already, from a seed that the last plan gave them.
-            seeds[0] = seeds[0] if self._env_seed is None or self._last_obs is None else self._env_seed
-        perturbations = Perturbations(self._noise, self.noise_scale(), perturbed, self.deterministic, seeds)
-        return [CollectionPlan(draw_seed(rng), None, episodes, self.max_episode_length, perturbations=perturbations)]
+            seeds[0] = seeds[0] if (started_from := self._position().seed) is None else started_from
+        perturbations = Perturbations(noise, self.noise_scale(), perturbed, self.deterministic, seeds)
+        return [
+            CollectionPlan(
+                draw_seed(rng),
+                episodes=episodes,
+                max_episode_length=self.max_episode_length,
+                perturbations=perturbations,
+            )
+        ]
 
     def train(self) -> None:
         # VecNormalize's statistics move between the two episodes of a pair, so there equal starts look different.
@@ -124,9 +134,8 @@ class PerturbationAlgorithm(PolicyGradient):
     def _report_shared_starts(self, batch: Batch) -> None:
         starts = take(batch.observations, batch.bounds[:-1])
         members = starts.values() if isinstance(starts, dict) else [starts]
-        shared = np.all(
-            [(part[::2] == part[1::2]).reshape(len(self._noise), -1).all(axis=1) for part in members], axis=0
-        )
+        pairs = [_in_pairs(batch, member.reshape(len(member), -1)) for member in members]
+        shared = np.all([(pair[:, 0] == pair[:, 1]).all(axis=1) for pair in pairs], axis=0)
         self.logger.record("rollout/shared_starts", float(shared.mean()))
         if not shared.all():
             warnings.warn(
@@ -139,7 +148,8 @@ class PerturbationAlgorithm(PolicyGradient):
     def all_pairs(self, batch: Batch) -> Pairs:
         """Every pair of the batch."""
         returns = batch.episode_returns + self.alive_bonus_offset * batch.episode_totals(batch.discounts)
-        return Pairs(self._noise, returns.reshape(-1, 2))
+        assert batch.perturbations is not None
+        return Pairs(batch.perturbations.noise, _in_pairs(batch, returns))
 
     def pairs(self, batch: Batch) -> Pairs:
         """The ``n_top`` best pairs."""
@@ -147,5 +157,7 @@ class PerturbationAlgorithm(PolicyGradient):
         kept = slice(None) if self.n_top is None else best_pairs(returns, self.n_top)
         return Pairs(noise[kept], returns[kept])
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_noise"]
+
+def _in_pairs(batch: Batch, per_episode: Array) -> Array:
+    """A value for each episode, with a row for each pair: first that under θ + σε, then that under θ − σε."""
+    return per_episode[np.argsort(batch.episode_ids)].reshape(-1, 2, *per_episode.shape[1:])

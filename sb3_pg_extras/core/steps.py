@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_pg_extras.actors.base import Actor, Trial
-from sb3_pg_extras.core.batch import Batch
+from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.maths import Array
 
 
@@ -82,6 +82,13 @@ def kl_step(
             batch.actor.write(candidate)
             return Step(True, _kl_logs(float(trial.kl.mean()), target_kl, True)), trial
     return Step(False, _kl_logs(0.0, target_kl, False)), None
+
+
+def natural_step(batch: Batch, direction: Array, rate: float | None, target_kl: float, damping: float) -> Step:
+    """The step of ENAC and NAC: ``rate`` times the direction, or :func:`kl_step` if there is no rate."""
+    return (
+        kl_step(batch, direction, target_kl, damping)[0] if rate is None else fixed_step(batch.actor, rate * direction)
+    )
 
 
 def _kl_logs(kl: float, target_kl: float, accepted: bool) -> dict[str, float]:

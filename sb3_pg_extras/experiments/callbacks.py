@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.experiments.evaluation import run_episodes
 from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.files import refuse_protected, write_atomically
+from sb3_pg_extras.persistence.files import refuse_protected, write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from sb3_pg_extras.core.natural import NaturalSteps
+from sb3_pg_extras.api import ENAC, NAC
 from sb3_pg_extras.experiments.errors import EntryError, blame, expect, nearest, suggestion
 from sb3_pg_extras.experiments.hyperparams import RUN_KEYS, clean_entry
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, keywords, split_env
@@ -150,7 +150,7 @@ def resolve_config(
 def warn_of_plain_steps(config: RunConfig) -> None:
     """Warn of a ``learning_rate`` that turns off the trust region, as one copied from another method's config does."""
     cls = algorithm_class(config.algo)
-    if issubclass(cls, NaturalSteps) and config.hyperparams.get("learning_rate") is not None:
+    if issubclass(cls, ENAC | NAC) and config.hyperparams.get("learning_rate") is not None:
         effect = "a plain step in place of the one scaled to target_kl; leave it out unless it was tuned for that"
         logger.warning("learning_rate gives %s %s", cls.__name__, effect)
 

@@ -23,7 +23,7 @@ from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, clean_entry
 from sb3_pg_extras.experiments.model_files import STATISTICS, save_model
 from sb3_pg_extras.experiments.names import ZOO_ALGORITHMS, algorithm_class, env_spec, merge_packages, zoo_key
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, read_yaml
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 
 _PACKAGES = ("sb3-pg-extras", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "scipy")
 SIMULATORS = ("mujoco", "box2d", "pybullet", "ale-py")

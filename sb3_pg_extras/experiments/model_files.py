@@ -10,7 +10,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_pg_extras.collection.vec_normalize import read_statistics, write_statistics
-from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.building import normalizers
 from sb3_pg_extras.experiments.config import RunConfig
@@ -18,7 +17,8 @@ from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.hyperparams import ENV_KEYS
 from sb3_pg_extras.experiments.names import algorithm_class
 from sb3_pg_extras.experiments.yaml_files import dump_yaml, parse_yaml
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.archive import Archive
+from sb3_pg_extras.persistence.files import write_atomically
 
 #: The zoo's name for the file of statistics.
 STATISTICS = "vecnormalize.pkl"

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config import RunConfig
 from sb3_pg_extras.experiments.errors import expect
 from sb3_pg_extras.experiments.folders import RunFolder
 from sb3_pg_extras.experiments.model_files import is_ours, recorded_env
 from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, env_spec, merge_packages, split_env
-from sb3_pg_extras.files import zip_path
+from sb3_pg_extras.persistence.archive import Archive
+from sb3_pg_extras.persistence.files import zip_path
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from sb3_pg_extras.experiments.hyperparams import ENV_KEYS, positive_integer
 from sb3_pg_extras.experiments.model_files import record_env
 from sb3_pg_extras.experiments.saved import ModelFile
 from sb3_pg_extras.experiments.starts import Resume, WarmStart
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

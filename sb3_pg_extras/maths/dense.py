@@ -56,24 +56,24 @@ class DenseNet:
 
     def forward(self, layers: list[Layer], inputs: Array) -> list[Array]:
         """Each layer's input, then the network's output."""
-        flows = [inputs]
+        activations = [inputs]
         for weights, bias in layers:
-            if len(flows) > 1:
-                self.activation.apply(flows[-1])
-            flows.append(flows[-1].dot(weights.T))
+            if len(activations) > 1:
+                self.activation.apply(activations[-1])
+            activations.append(activations[-1].dot(weights.T))
             if bias is not None:
-                flows[-1] += bias
-        return flows
+                activations[-1] += bias
+        return activations
 
-    def slopes(self, flows: list[Array]) -> list[Array]:
+    def slopes(self, activations: list[Array]) -> list[Array]:
         """The activation's derivative at each hidden layer."""
-        return [self.activation.slope(hidden) for hidden in flows[1:-1]]
+        return [self.activation.slope(hidden) for hidden in activations[1:-1]]
 
-    def tangent(self, layers: list[Layer], flows: list[Array], slopes: list[Array], direction: Array) -> Array:
+    def tangent(self, layers: list[Layer], activations: list[Array], slopes: list[Array], direction: Array) -> Array:
         """The outputs' derivative along a direction in weight space: ``t_l = H V' + v + (f' ∘ t_(l−1)) W'``."""
-        tangent = flows[0]
+        tangent = activations[0]
         for index, (weights, bias) in enumerate(self.layers(direction)):
-            previous, tangent = tangent, np.dot(flows[index], weights.T)
+            previous, tangent = tangent, np.dot(activations[index], weights.T)
             if bias is not None:
                 tangent += bias
             if index:
@@ -89,17 +89,17 @@ class DenseNet:
             deltas[-1] *= slope
         return deltas[::-1]
 
-    def gradient(self, flows: list[Array], deltas: list[Array], out: list[Layer]) -> None:
+    def gradient(self, activations: list[Array], deltas: list[Array], out: list[Layer]) -> None:
         """Write the gradient in the weights, summed over the rows, to ``out``."""
         ones = _ones(len(deltas[0]), deltas[0].dtype)
-        for inputs, delta, (weights, bias) in zip(flows, deltas, out, strict=False):
+        for inputs, delta, (weights, bias) in zip(activations, deltas, out, strict=False):
             delta.T.dot(inputs, out=weights)
             if bias is not None:
                 ones.dot(delta, out=bias)
 
-    def row_gradients(self, flows: list[Array], deltas: list[Array], rows: Array, out: Array) -> None:
+    def row_gradients(self, activations: list[Array], deltas: list[Array], rows: Array, out: Array) -> None:
         """Write the gradient in the weights of each of ``rows`` to a row of ``out``."""
-        for inputs, delta, (weights, bias) in zip(flows, deltas, self.layers(out), strict=False):
+        for inputs, delta, (weights, bias) in zip(activations, deltas, self.layers(out), strict=False):
             np.einsum("no,ni->noi", delta[rows], inputs[rows], out=weights)
             if bias is not None:
                 bias[...] = delta[rows]

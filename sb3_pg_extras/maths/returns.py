@@ -55,3 +55,10 @@ def centred(values: Array) -> Array:
     """Values less their mean along axis 0. Equal values give exact zeros, which subtracting a mean does not."""
     shifted = values - values[0]
     return shifted - shifted.mean(axis=0)
+
+
+def last_steps(bounds: Array) -> Array:
+    """True at each episode's last step. Episode i is the steps from ``bounds[i]`` up to ``bounds[i + 1]``."""
+    is_last = np.zeros(bounds[-1], dtype=bool)
+    is_last[bounds[1:] - 1] = True
+    return is_last

@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.masks import masked_distribution, to_mask_logits
 from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
 from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
 from sb3_pg_extras.policies.spaces import (
@@ -27,11 +28,10 @@ from sb3_pg_extras.policies.spaces import (
     is_vector,
     leaf,
     leaves,
-    mask_offsets,
 )
 
 
-class Extensions(sb3.BasePolicy):
+class PolicyAdditions(sb3.BasePolicy):
     """What this package adds to a policy.
 
     ``ActorCriticPolicy`` reaches its features through ``super()``, so this class comes after it among a policy's
@@ -152,9 +152,9 @@ class Extensions(sb3.BasePolicy):
         else:
             self.set_training_mode(False)
             tensors, batched = self.obs_to_tensor(observation)
-            offsets = mask_offsets(action_masks, self.action_space, batch_size(tensors))
+            mask_logits = to_mask_logits(action_masks, self.action_space, batch_size(tensors))
             with th.no_grad():
-                drawn = masked_distribution(self, tensors, offsets).get_actions(deterministic)
+                drawn = masked_distribution(self, tensors, mask_logits).get_actions(deterministic)
             actions = drawn.cpu().numpy() if batched else drawn.cpu().numpy()[0]
         return np.asarray(env_action_map(self.action_space, squashed=False)(actions)), state
 
@@ -178,7 +178,7 @@ def checksum(module: nn.Module) -> int:
     return zlib.crc32(b"".join(weights.numpy(force=True).tobytes() for weights in module.parameters()))
 
 
-class MlpPolicy(sb3.ActorCriticPolicy, Extensions):
+class MlpPolicy(sb3.ActorCriticPolicy, PolicyAdditions):
     """SB3's ``ActorCriticPolicy``, with the same arguments."""
 
     #: The :func:`checksum` of the output layer as it was built, before a subclass could change it.
@@ -209,7 +209,7 @@ Policy = MlpPolicy
 
 @functools.cache
 def extended(policy_class: type[sb3.ActorCriticPolicy]) -> type[Policy]:
-    """Any ``ActorCriticPolicy`` subclass, with :class:`Extensions`."""
+    """Any ``ActorCriticPolicy`` subclass, with :class:`PolicyAdditions`."""
     if issubclass(policy_class, Policy):
         return policy_class
     ours = {own.__bases__[0]: own for own in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
@@ -220,18 +220,3 @@ def extended(policy_class: type[sb3.ActorCriticPolicy]) -> type[Policy]:
 
 def _blank(policy_class: type[sb3.ActorCriticPolicy]) -> Policy:
     return object.__new__(extended(policy_class))
-
-
-def masked_distribution(policy: Any, obs: Observations, offsets: Array | None) -> Distribution:
-    """The policy's action distribution, with :func:`mask_offsets` added to its logits."""
-    distribution = policy.get_distribution(obs)
-    if offsets is None:
-        return distribution
-    logits = th.cat([factor.logits for factor in factors(distribution)], dim=1)
-    return distribution.proba_distribution(logits + th.as_tensor(offsets).to(logits))
-
-
-def factors(distribution: Distribution) -> list[Any]:
-    """The independent torch distributions inside one of SB3's."""
-    inner = distribution.distribution
-    return list(inner) if isinstance(inner, list) else [inner]

@@ -1,5 +1,6 @@
 """From a model's arguments to its new policy."""
 
+import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,18 @@ from sb3_pg_extras.policies.base import Policy, extended
 from sb3_pg_extras.policies.scaling import ActionScaler, bounds_of
 from sb3_pg_extras.policies.statistics import prepare_for_statistics
 from sb3_pg_extras.policies.structure import has_stock_head, output_layer, refuse_inconsistent, runs_user_code
+
+
+def check_policy(policy: Any, aliases: Collection[str]) -> None:
+    """Raise a ValueError unless this is the name of a policy, or a class that the algorithms can train."""
+    if isinstance(policy, str):
+        if policy not in aliases:
+            recurrent = " (recurrent policies are not supported)" if "Lstm" in policy else ""
+            raise ValueError(f"Unknown policy {policy!r}{recurrent}: use one of {', '.join(aliases)}, or a class")
+    elif not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
+        raise ValueError(f"The policy {policy!r} is not supported: give a name or a subclass of ActorCriticPolicy")
+    elif "lstm_states" in inspect.signature(policy.get_distribution).parameters:
+        raise ValueError(f"{policy.__name__} is recurrent, which is not supported: stack frames with VecFrameStack")
 
 
 def build_policy(

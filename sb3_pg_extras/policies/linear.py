@@ -12,7 +12,7 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import MlpPolicy, checksum
-from sb3_pg_extras.policies.bases import BASES
+from sb3_pg_extras.policies.features import BASES
 from sb3_pg_extras.policies.spaces import Observations, as_env_gives, batch_size, example_observations, map_leaves
 
 

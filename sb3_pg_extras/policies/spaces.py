@@ -12,9 +12,6 @@ from sb3_pg_extras.maths import Array
 #: A batch of observations: an array, or one for each key of a Dict space.
 Observations = Any
 
-# Added to a logit, this makes the probability exactly 0 and keeps the products 0 · log 0 finite.
-_FORBIDDEN = -1e30
-
 
 def leaves(space: spaces.Space) -> dict[str | None, spaces.Space]:
     """The members of a Dict space, or the space itself under the key None."""
@@ -118,32 +115,6 @@ def env_action_map(space: spaces.Space, squashed: bool) -> Callable[[Array], Arr
         return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)
 
     return bound
-
-
-def mask_offsets(masks: Any, space: spaces.Space, n_states: int) -> Array:
-    """What to add to the logits so that no forbidden action is drawn.
-
-    :param masks: as in sb3-contrib: for each state, true for each allowed value of each choice in turn.
-        A binary action is a choice of two.
-    """
-    sizes = [2] * int(np.prod(space.n)) if isinstance(space, spaces.MultiBinary) else choice_sizes(space)
-    if not sizes:
-        raise ValueError(f"Action masks need discrete actions, not {space}: leave them out")
-    allowed = np.asarray(masks, dtype=bool)
-    if allowed.size != n_states * sum(sizes):
-        raise ValueError(
-            f"An action mask for {space} has {sum(sizes)} entries, but the masks for {n_states} observation(s) "
-            f"have shape {allowed.shape}: give one entry for each value of each choice"
-        )
-    allowed = allowed.reshape(n_states, -1)
-    possible = np.logical_or.reduceat(allowed, np.cumsum([0, *sizes[:-1]]), axis=1)
-    if not possible.all():
-        raise ValueError(
-            f"The action mask of env {np.argmin(possible.all(axis=1))} leaves no legal action: "
-            "allow at least one, or end the episode first"
-        )
-    offsets = np.where(allowed, 0, _FORBIDDEN).astype(np.float32)
-    return offsets[:, 1::2] - offsets[:, ::2] if isinstance(space, spaces.MultiBinary) else offsets
 
 
 def example_observations(space: spaces.Space, n_states: int) -> Observations:

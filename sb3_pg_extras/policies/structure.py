@@ -1,6 +1,8 @@
 """What can be known of a policy's insides: which parts are stock, and which the user wrote."""
 
 import functools
+import math
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -49,6 +51,21 @@ def output_layer(policy: Policy) -> nn.Linear | None:
     layer = policy.value_net
     plain = type(policy).predict_values is ActorCriticPolicy.predict_values and type(layer) is nn.Linear
     return layer if plain and layer.bias is not None and layer.weight.requires_grad else None
+
+
+def has_usable_noise(policy: Policy) -> bool:
+    """False once a Gaussian's noise is lost in the rounding of its mean, which leaves the scores meaningless."""
+    log_std = getattr(policy, "log_std", None)
+    if log_std is None or policy.use_sde:
+        return True
+    if policy.scaler is not None:
+        log_std = log_std - policy.scaler.scale.abs().log()
+    return bool(log_std.min() > math.log(8 * th.finfo(next(policy.parameters()).dtype).eps))
+
+
+def uncompiled(policy: Any) -> Any:
+    """``torch.compile`` wraps a policy to speed up its ``forward``, which these algorithms never call."""
+    return getattr(policy, "_orig_mod", policy)
 
 
 def count_weights(policy: Policy) -> int:

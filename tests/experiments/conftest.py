@@ -7,7 +7,7 @@ import torch
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_pg_extras.cli import main
-from sb3_pg_extras.core.archive import Archive
+from sb3_pg_extras.persistence.archive import Archive
 from tests.experiments import envs  # noqa: F401
 
 #: The flags of runs whose updates take 16 steps. A test may add words to the hyperparameters.

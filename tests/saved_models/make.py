@@ -8,7 +8,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pg_extras import FDPG, GPOMDP, NAC, NPG, TRPO
-from sb3_pg_extras.core.migrations import FORMAT_VERSION
+from sb3_pg_extras.persistence.migrations import FORMAT_VERSION
 from tests.envs import Drift
 from tests.support import ALL, small, update, vec
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
 from sb3_pg_extras.experiments.comparison.intervals import MIN_SEEDS, interquartile_mean, interval
 from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 
 _HEADER = ["Env", "Algorithm", "Seeds", "Steps", "IQM", "95% interval", "Mean", "Min", "Max", "Seconds"]
 #: Okabe and Ito's colours, which colour-blind readers can tell apart, without their pale yellow.

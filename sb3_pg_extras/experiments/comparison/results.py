@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from sb3_pg_extras.experiments.errors import blame
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 
 RESULTS, CURVES = "results.csv", "curves.csv"
 #: The most points that a run's curve has.

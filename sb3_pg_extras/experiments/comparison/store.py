@@ -14,7 +14,7 @@ from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.reports import plot, table
 from sb3_pg_extras.experiments.comparison.results import CURVES, RESULTS, Failure, Run, read_results, write_results
 from sb3_pg_extras.experiments.errors import blame
-from sb3_pg_extras.files import write_atomically
+from sb3_pg_extras.persistence.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,5 @@
-"""From a rollout into SB3's buffer, and from the buffer, as callbacks left it, into the batch that estimators read."""
+"""From a rollout into SB3's buffer, and from the buffer, as callbacks left it, into a batch."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,84 +7,22 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_pg_extras.actors.base import Actor, Scores
-from sb3_pg_extras.actors.critic import predict_values
+from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.maths.returns import discounted_sums, td_advantages
+from sb3_pg_extras.maths.returns import discounted_sums, last_steps, td_advantages
 from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
 
 
-@dataclass(frozen=True)
-class Batch:
-    """n steps, laid episode after episode. In a fixed-length rollout an "episode" may be only part of one.
+class BufferRecord(NamedTuple):
+    """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed.
 
-    :param actions: as the policy drew them, before any clipping; shape (n, action dimensions)
-    :param rewards: raw, with no value added at a time limit
-    :param advantages: TD(λ) advantages; with no critic, the γλ-discounted rewards to go (λ = 1 for whole episodes)
-    :param returns: the critic's targets
-    :param times: each step's t, from 0 at the start of its episode
-    :param bounds: episode i is the steps from ``bounds[i]`` up to ``bounds[i + 1]``
-    :param terminated: for each episode, whether it ended for good and not by a time limit or the rollout's end
-    :param final_observations: for each episode that did not terminate, the observation after its last step
-    :param offsets: what the action masks add to the logits
+    :param bootstraps: the discounted value that was added to the reward at each time limit, as SB3 does
     """
 
-    actor: Actor
-    gamma: float
-    observations: Observations
-    actions: Array
-    rewards: Array
-    advantages: Array
-    returns: Array
-    values: Array
-    times: Array
-    bounds: Array
-    terminated: Array
-    final_observations: Observations
-    offsets: Array | None
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-    @property
-    def n_episodes(self) -> int:
-        """N."""
-        return len(self.bounds) - 1
-
-    @cached_property
-    def scores(self) -> Scores:
-        """The policy at these steps: sums of ∇ log π, and Fisher-vector products."""
-        return self.scores_at(slice(None))
-
-    def scores_at(self, steps: slice | Array) -> Scores:
-        """The policy at some of the steps."""
-        offsets = None if self.offsets is None else self.offsets[steps]
-        return self.actor.at(take(self.observations, steps), self.actions[steps], offsets)
-
-    @cached_property
-    def discounts(self) -> Array:
-        """γ^t for each step."""
-        return self.gamma**self.times
-
-    @cached_property
-    def stops(self) -> Array:
-        """True at each episode's last step."""
-        return _marks(self.bounds[1:] - 1, len(self))
-
-    @cached_property
-    def episode_returns(self) -> Array:
-        """``R = Σ γ^t r_t`` for each episode."""
-        return self.episode_totals(self.discounts * self.rewards)
-
-    def episode_totals(self, terms: Array) -> Array:
-        """For each episode, the sum of one number a step."""
-        return np.add.reduceat(terms, self.bounds[:-1])
-
-
-class Stored(NamedTuple):
-    """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed."""
-
+    plan: CollectionPlan
     rollout: Rollout
     last_values: Array
     dones: Array
@@ -96,17 +32,18 @@ class Stored(NamedTuple):
     returns: Array
 
 
-def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor, has_critic: bool) -> Stored:
+def fill_buffer(
+    buffer: RolloutBuffer, plan: CollectionPlan, rollout: Rollout, actor: Actor, has_critic: bool
+) -> BufferRecord:
     """Fill the buffer as SB3's loop would have, with values and log-probabilities from one pass over all steps.
 
-    :param n_columns: the number of envs, or 1 for whole episodes packed end to end
+    It has a column for each env, or just one for whole episodes, which are packed end to end.
     """
     size, last_rows = len(rollout.times), np.cumsum(rollout.lengths) - 1
+    n_columns = 1 if plan.n_steps is None else size // plan.n_steps
     values, final_values = np.zeros(size, np.float32), np.zeros(len(last_rows), np.float32)
     if has_critic:
-        values, final_values = (
-            predict_values(actor, obs) for obs in (rollout.observations, rollout.final_observations)
-        )
+        values, final_values = map(actor.critic().values, (rollout.observations, rollout.final_observations))
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * rollout.truncated
     log_probs = actor.at(rollout.observations, rollout.actions, rollout.mask_logits).log_probs()
@@ -122,7 +59,7 @@ def store(buffer: RolloutBuffer, rollout: Rollout, n_columns: int, actor: Actor,
     _add_advantages(buffer, last_values, dones)
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
     bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)
-    return Stored(rollout._replace(observations=None), last_values, dones, bootstraps, *written)
+    return BufferRecord(plan, rollout._replace(observations=None), last_values, dones, bootstraps, *written)
 
 
 def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
@@ -164,9 +101,9 @@ def _add_advantages(buffer: RolloutBuffer, last_values: Array, dones: Array) -> 
     buffer.returns[:] = buffer.advantages + buffer.values
 
 
-def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
+def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Batch:
     """The batch as the buffer now has it."""
-    rollout, size = stored.rollout, len(stored.rewards)
+    rollout = record.rollout
 
     def flat(array: Array) -> Array:
         # The buffer's ``get`` flattens all but the rewards, in place.
@@ -177,31 +114,30 @@ def read_batch(buffer: RolloutBuffer, stored: Stored, actor: Actor) -> Batch:
     for name, field in {"rewards": rewards, **fields}.items():
         if not np.isfinite(field).all():
             raise ValueError(f"The rollout buffer's {name} are not all finite: check the callbacks and reward scale")
-    bounds, edit = np.append(0, np.cumsum(rollout.lengths)), rewards - stored.rewards
+    bounds, edit = np.append(0, np.cumsum(rollout.lengths)), rewards - record.rewards
     # A callback that changed rewards and recomputed nothing still expects them to count.
     for name in ("advantages", "returns"):
-        if edit.any() and np.array_equal(fields[name], getattr(stored, name)):
-            fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, _marks(bounds[1:] - 1, size))
+        if edit.any() and np.array_equal(fields[name], getattr(record, name)):
+            fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, last_steps(bounds))
+    observations, actions = map_leaves(flat, buffer.observations), flat(buffer.actions)
     return Batch(
         actor=actor,
+        scores=actor.at(observations, actions, rollout.mask_logits),
         gamma=buffer.gamma,
-        observations=map_leaves(flat, buffer.observations),
-        actions=flat(buffer.actions),
-        rewards=rewards - stored.bootstraps,
+        observations=observations,
+        actions=actions,
+        log_probs=flat(buffer.log_probs).astype(float).ravel(),
+        rewards=rewards - record.bootstraps,
         times=rollout.times,
         bounds=bounds,
         terminated=rollout.terminated,
         final_observations=rollout.final_observations,
         offsets=rollout.mask_logits,
+        episode_ids=rollout.episodes,
+        perturbations=record.plan.perturbations,
         **fields,
     )
 
 
 def _flat(array: Array) -> Array:
     return array.swapaxes(0, 1).reshape(-1, *array.shape[2:])
-
-
-def _marks(rows: Array, size: int) -> Array:
-    marked = np.zeros(size, dtype=bool)
-    marked[rows] = True
-    return marked

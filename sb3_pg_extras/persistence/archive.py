@@ -9,9 +9,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from sb3_pg_extras.core.migrations import FORMAT_VERSION, migrate
-from sb3_pg_extras.core.schedules import PYTHON, holds_bytecode
-from sb3_pg_extras.files import zip_path
+from sb3_pg_extras.persistence.files import zip_path
+from sb3_pg_extras.persistence.migrations import FORMAT_VERSION, migrate
+from sb3_pg_extras.persistence.pickled_code import PYTHON, holds_bytecode
 
 Source = str | os.PathLike | io.BufferedIOBase
 

@@ -1,0 +1,110 @@
+"""The direction that NPG and TRPO share. They differ only in their step rules."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from typing_extensions import Unpack
+
+from sb3_pg_extras.actors.base import Trial
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.arguments import (
+    Count,
+    CountOrZero,
+    Finite,
+    NotNegative,
+    PolicyName,
+    PositiveSchedule,
+    Rate,
+    Share,
+    SharedArguments,
+    ShrinkingFactor,
+)
+from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
+from sb3_pg_extras.core.steps import Step, kl_step
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.solvers import conjugate_gradients
+
+
+class NaturalGradientAlgorithm(ActorCriticAlgorithm):
+    """Solve ``(F + ρI) x = ĝ`` by conjugate gradients, for the actor-critic gradient ĝ and the Fisher matrix F.
+
+    :class:`TRPO` describes the arguments.
+    """
+
+    natural = True
+    # A trained policy reaches states far from those of the first batch, where weights of SB3's size saturate tanh.
+    first_layer_scale = 0.2
+
+    def __init__(
+        self,
+        policy: PolicyName,
+        env: GymEnv | str,
+        learning_rate: Rate = 1e-3,
+        n_steps: Count = 2048,
+        batch_size: Count = 128,
+        gamma: Share = 0.99,
+        cg_max_steps: Count = 10,
+        cg_damping: NotNegative = 0.1,
+        line_search_shrinking_factor: ShrinkingFactor = 0.8,
+        line_search_max_iter: Count = 10,
+        n_critic_updates: CountOrZero = 10,
+        gae_lambda: Share = 0.95,
+        *,
+        normalize_advantage: bool = True,
+        target_kl: PositiveSchedule = 0.02,
+        sub_sampling_factor: Count = 1,
+        ent_coef: Finite = 0.0,
+        discount_scores: bool = False,
+        **kwargs: Unpack[SharedArguments],
+    ) -> None:
+        self.cg_max_steps, self.cg_damping, self.sub_sampling_factor = cg_max_steps, cg_damping, sub_sampling_factor
+        self.line_search_shrinking_factor = line_search_shrinking_factor
+        self.line_search_max_iter = line_search_max_iter
+        self.target_kl = target_kl
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            gamma=gamma,
+            n_critic_updates=n_critic_updates,
+            gae_lambda=gae_lambda,
+            normalize_advantage=normalize_advantage,
+            ent_coef=ent_coef,
+            discount_scores=discount_scores,
+            **kwargs,
+        )
+
+    def estimate(self, batch: Batch) -> Array:
+        # A fixed stride could fall in step with the episodes, and see only their first states.
+        n_states = math.ceil(len(batch) / self.sub_sampling_factor)
+        weights, some = self.step_weights(batch), np.arange(len(batch))
+        if self.sub_sampling_factor > 1:
+            some = np.sort(self.training_state.random_stream("fisher").choice(len(batch), n_states, replace=False))
+        scores = batch.scores if self.sub_sampling_factor == 1 else batch.scores_at(some)
+        # Both sides are means under the same weights, so the damping means the same with and without γ^t.
+        shares, gradient = _shares(weights[some]), self.policy_gradient(batch) / (weights.sum() or 1)
+        return conjugate_gradients(
+            lambda x: scores.fisher_product(x, shares), gradient, self.cg_damping, self.cg_max_steps
+        )
+
+    def search(
+        self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
+    ) -> tuple[Step, Trial | None]:
+        """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
+        # The damping shapes the direction alone. In the step's length it would leave part of the region unused.
+        return kl_step(
+            batch,
+            direction,
+            self.scheduled("target_kl"),
+            shrinking_factor=self.line_search_shrinking_factor,
+            max_iter=self.line_search_max_iter,
+            improves=improves,
+        )
+
+
+def _shares(weights: Array) -> Array:
+    return weights / (weights.sum() or 1)

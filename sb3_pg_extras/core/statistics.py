@@ -1,0 +1,24 @@
+"""The part of an update that moves the policy's observation statistics."""
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.core.steps import Step
+from sb3_pg_extras.policies.statistics import update_statistics
+
+
+def follow_observations(batch: Batch, step: Step) -> Step:
+    """Take a batch into the statistics, after its step.
+
+    That can move the policy a little further. If the step had a trust region, the two moves together must fit into it,
+    and the step that is returned logs their joint KL.
+    """
+    policy, logs = batch.actor.policy, dict(step.logs)
+
+    def is_in_trust_region() -> bool:
+        kl = float(batch.scores.kl_to(make_actor(policy).at(batch.observations, batch.actions, batch.offsets)).mean())
+        if kl <= logs["target_kl"]:
+            logs["kl_divergence_loss"] = kl
+        return kl <= logs["target_kl"]
+
+    update_statistics(policy, batch.observations, is_in_trust_region if "target_kl" in logs else None)
+    return Step(step.moved, logs)

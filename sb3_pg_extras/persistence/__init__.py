@@ -1,0 +1,1 @@
+"""The saved zip: its format, its migrations, and writing files safely."""
