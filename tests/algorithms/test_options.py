@@ -11,7 +11,7 @@ from torch import nn
 from sb3_pg_extras import ENAC, GPOMDP, PGPE, TRPO, ActorCriticAlgorithm, TDActorCritic
 from tests.envs import Drift, Probe
 from tests.support import ALL, KL_SCALED, WITH_CRITIC, actor_weights, each, flat, logged, small, update
-from tests.test_step_rules import on_bandit
+from tests.core.test_step_sizes import on_bandit
 
 
 class KeepsBatch(ActorCriticAlgorithm):

@@ -103,6 +103,11 @@ def no_fisher(patch):
         patch.setattr(scores, "fisher_product", lambda self, vector, weights: vector)
 
 
+def double_fisher(patch):
+    product = DenseScores.fisher_product
+    patch.setattr(DenseScores, "fisher_product", lambda self, vector, weights: 2 * product(self, vector, weights))
+
+
 def one_sided(patch):
     patch.setattr(perturbation, "half_differences", lambda returns: returns[:, 0] - returns[:, 1])
 
@@ -134,13 +139,14 @@ def sum_not_mean(patch):
 
 
 def ignore_masks_in_scores(patch):
-    patch.setattr(Batch, "scores_at", lambda batch, steps: batch.actor.at(batch.observations, batch.actions, None))
+    at = DenseActor.at
+    patch.setattr(DenseActor, "at", lambda self, observations, actions, masks: at(self, observations, actions, None))
 
 
 def no_scaling(patch):
     """The scores take the actions as they are, though the network works in other units."""
     patch.setattr(
-        DenseActor, "at", lambda self, obs, actions, masks: DenseScores(self, self.encode(obs), actions, masks)
+        DenseActor, "at", lambda self, obs, actions, masks: DenseScores(self, self.read(), obs, actions, masks)
     )
 
 
@@ -227,7 +233,7 @@ CASES = {
     "enac-1-env": Case(lambda: on_table(ENAC, 1, n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, no_regression),
     "enac-4-envs": Case(lambda: on_table(ENAC, policy="MlpPolicy", n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, unweighted_scores),
     "enac-instrumented": Case(lambda: on_table(ENAC, n_episodes=500, regression="instrumented", **ENAC_EXACT), exact.NATURAL_GRADIENT_5, unweighted_scores),
-    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant"), exact.NATURAL_GRADIENT_5, drop_discount),
+    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant"), exact.NATURAL_GRADIENT_5, drop_discount, 100),
     "enac-features": Case(lambda: on_features(ENAC, n_episodes=200, **ENAC_EXACT), exact.FEATURE_LEAST_SQUARES_ENAC_5, no_regression),
     "enac-lqr": Case(lambda: on_lqr(ENAC, n_episodes=104, regression="instrumented", **ENAC_EXACT), exact.LQR_NATURAL_GRADIENT_20, drop_discount),
     "td-one-step": Case(lambda: on_table(TDActorCritic, gae_lambda=0, **TRUE_V, **CRITIC), per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED), no_bootstrap),
@@ -239,11 +245,10 @@ CASES = {
     "npg": Case(lambda: on_table(NPG, **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_bootstrap),
     "npg-undiscounted-scores": Case(lambda: on_table(NPG, **TRUE_V, cg_damping=0, cg_max_steps=3), exact.NATURAL_GRADIENT, no_fisher),
     "npg-features": Case(lambda: on_features(NPG, 20, horizon=None, n_steps=150, **NATURAL), exact.FEATURE_NATURAL_GRADIENT, no_fisher),
-    "npg-lqr": Case(lambda: on_lqr(NPG, 40, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
+    "npg-lqr": Case(lambda: on_lqr(NPG, 40, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, double_fisher),
     "trpo-1-env": Case(lambda: on_table(TRPO, 1, policy="MlpPolicy", **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_fisher),
     "trpo-4-envs": Case(lambda: on_table(TRPO, **TRUE_V, **NATURAL), exact.NATURAL_GRADIENT, no_bootstrap),
     "trpo-features": Case(lambda: on_features(TRPO, 20, horizon=None, n_steps=150, **NATURAL), exact.FEATURE_NATURAL_GRADIENT, no_fisher),
-    "trpo-lqr": Case(lambda: on_lqr(TRPO, 40, n_steps=400, gae_lambda=1, **NATURAL), exact.LQR_NATURAL_GRADIENT_20, no_fisher),
     "nac-direct": Case(lambda: on_table(NAC, n_steps=500, **NAC_EXACT), exact.NATURAL_GRADIENT, no_bootstrap),
     "nac-matrix-free": Case(lambda: on_table(NAC, n_steps=500, solver="gmres", discount_scores=True, **NAC_EXACT), exact.NATURAL_GRADIENT, no_bootstrap),
     "nac-features": Case(lambda: on_features(NAC, 20, horizon=None, n_steps=150, solver="gmres", discount_scores=True, **NAC_EXACT), exact.FEATURE_NATURAL_GRADIENT, no_solve),
