@@ -108,7 +108,7 @@ class FDPG(PerturbationAlgorithm):
             gradient = perturbation.regression_gradient(noise, returns, size, self.ridge)
         else:
             gradient = perturbation.mirrored_gradient(noise, returns, size)
-        return self.spread_out(batch.actor, gradient)
+        return self.over_all_weights(batch.actor, gradient)
 
     def step(self, batch: Batch, direction: Array) -> Step:
         rate, size = self.scheduled("learning_rate"), self.scheduled("delta_std")

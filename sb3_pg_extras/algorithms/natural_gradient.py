@@ -95,7 +95,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
-        # The damping shapes the direction alone. In the step's length it would leave part of the region unused.
+        # The damping is left out of the step's length, or the KL would fall short of ``target_kl``.
         return kl_step(
             batch,
             direction,

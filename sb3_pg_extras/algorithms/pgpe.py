@@ -32,7 +32,7 @@ class PGPE(PerturbationAlgorithm):
     ``ĝ_μ = mean(y ε) / σ`` over mirrored pairs ``μ ± σε``, where y is half a pair's difference in return. The step is
     the natural one, ``σ² ĝ_μ`` and ``ĝ_logσ / 2``, over the spread of the returns. The policy holds μ.
 
-    :param learning_rate: μ's, as a share of σ; or a schedule
+    :param learning_rate: μ's, as a multiple of σ; or a schedule
     :param n_delta: the pairs in a batch. Envs beyond this number stand idle.
     :param delta_std: where σ starts. A schedule scales the learned σ along with it.
     :param n_top: learn μ from only this many pairs, those with the best returns, as ARS does. It adds bias.
@@ -81,11 +81,13 @@ class PGPE(PerturbationAlgorithm):
         return rng.standard_normal((self.n_delta, n_weights))
 
     def estimate(self, batch: Batch) -> Array:
-        return self.spread_out(batch.actor, perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale()))
+        return self.over_all_weights(
+            batch.actor, perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale())
+        )
 
     def step(self, batch: Batch, direction: Array) -> Step:
         rate, variance = self.scheduled("learning_rate"), np.square(self.noise_scale())
-        natural = self.spread_out(batch.actor, variance) * direction
+        natural = self.over_all_weights(batch.actor, variance) * direction
         step = fixed_step(batch.actor, rate * natural / spread(self.pairs(batch).returns))
         change = self.std_learning_rate * self._log_std_direction(*self.all_pairs(batch))
         growth, limit = self.training_state.memory.get("log_std_growth", 0.0) + change, np.log(_STD_RANGE)

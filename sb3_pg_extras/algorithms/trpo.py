@@ -44,4 +44,4 @@ class TRPO(NaturalGradientAlgorithm):
 
         step, trial = self.search(batch, direction, improves=lambda trial: 0 < gain(trial) < np.inf)
         surrogate = float(weights @ advantages) / unit + (0.0 if trial is None else gain(trial))
-        return Step(step.moved, step.logs | {"policy_objective": surrogate})
+        return step._replace(logs=step.logs | {"policy_objective": surrogate})

@@ -27,6 +27,7 @@ class Rule(NamedTuple):
     words: str
     test: Callable[[Any], bool]
     tidy: Callable[[Any], Any] = lambda value: value
+    is_schedule: bool = False
 
     def __repr__(self) -> str:
         return self.words
@@ -59,7 +60,7 @@ def _schedule(rule: Rule) -> Rule:
     def tidy(value: Any) -> Any:
         return float(value) if rule.test(value) else SavedSchedule(value) if SavedSchedule.is_entry(value) else value
 
-    return Rule(f"{rule.words}, or a schedule such as 'lin_0.01'", test, tidy)
+    return Rule(f"{rule.words}, or a schedule such as 'lin_0.01'", test, tidy, is_schedule=True)
 
 
 _FINITE = number("that is finite", lambda value: True)
@@ -114,7 +115,19 @@ def _rules(annotation: Any) -> list[Rule | None]:
         return [rule for part in parts for rule in _rules(part)]
     if origin is Literal:
         return [Rule(" or ".join(map(repr, parts)), lambda value: isinstance(value, str) and value in parts)]
-    return [parts[1] if origin is Annotated else _PLAIN_TYPES.get(origin or annotation)]
+    if origin is Annotated:
+        return [next((part for part in parts if isinstance(part, Rule)), None)]
+    return [next((rule for kind, rule in _PLAIN_TYPES.items() if kind is (origin or annotation)), None)]
+
+
+def has_rule(annotation: Any) -> bool:
+    """Whether an annotation uses one of this module's, such as :data:`Count`."""
+    return any(isinstance(part, Rule) or has_rule(part) for part in get_args(annotation))
+
+
+def takes_schedule(annotation: Any) -> bool:
+    """Whether an argument with this annotation may change over a run."""
+    return any(rule is not None and rule.is_schedule for rule in _rules(annotation))
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:

@@ -4,6 +4,7 @@ import copy
 import math
 import warnings
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -33,7 +34,7 @@ from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
 from sb3_pg_extras.core import arguments
 from sb3_pg_extras.core.arguments import ActionCenter, ActionScale, Count, Period, PolicyName, Rate, Seed, Share
 from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, give_masks_to_evaluations
-from sb3_pg_extras.core.schedules import SCHEDULED, value_at
+from sb3_pg_extras.core.schedules import value_at
 from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
 from sb3_pg_extras.core.statistics import follow_observations
 from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
@@ -95,10 +96,10 @@ class PolicyGradient(OnPolicyAlgorithm):
     bootstraps: ClassVar[bool] = False
     #: Whether the method fits the policy's value network.
     has_critic: ClassVar[bool] = False
-    #: The size of the first hidden layers' initial weights on normalised observations, as a share of SB3's.
+    #: The size of the first hidden layers' initial weights on normalised observations, as a multiple of SB3's.
     first_layer_scale: ClassVar[float] = 1.0
 
-    # What holds for a method that does not take these as arguments.
+    # Defaults for the methods whose constructors lack these arguments.
     n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
     discount_scores = normalize_gradient = True
     deterministic = common_random_numbers = False
@@ -112,7 +113,10 @@ class PolicyGradient(OnPolicyAlgorithm):
         """The ascent direction, as a flat vector over the actor's weights, in the reward's own units."""
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        """The step rule: move the actor along a finite direction. By default ``policy.optimizer`` does it."""
+        """The step rule: move the actor along a direction. By default ``policy.optimizer`` does it.
+
+        The direction is finite. It is all zeros when the batch has nothing to teach, and the actor must then stay.
+        """
         return optimizer_step(batch.actor, direction, self.normalize_gradient)
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
@@ -186,14 +190,21 @@ class PolicyGradient(OnPolicyAlgorithm):
         )
 
     @classmethod
+    def argument_annotations(cls) -> dict[str, Any]:
+        """Every keyword that the constructor takes, with the annotation that says what it may be."""
+        own = arguments.constructor_arguments(base for base in cls.__mro__ if issubclass(base, PolicyGradient))
+        # A user's subclass may repeat one of our arguments without our annotation, which then still holds.
+        ours = arguments.constructor_arguments(saving.package_classes(cls))
+        return {name: note if arguments.has_rule(note) else ours.get(name, Any) for name, note in own.items()}
+
+    @classmethod
     def argument_names(cls) -> set[str]:
         """Every keyword that the constructor takes."""
-        return set(arguments.constructor_arguments(base for base in cls.__mro__ if issubclass(base, PolicyGradient)))
+        return set(cls.argument_annotations())
 
     def check_arguments(self) -> None:
         """Raise a ValueError for a senseless value. It runs after ``load`` too; extend it to check combinations."""
-        # A user's subclass may use one of this package's argument names for something of its own.
-        for name, annotation in arguments.constructor_arguments(saving.package_classes(type(self))).items():
+        for name, annotation in self.argument_annotations().items():
             if (attribute := arguments.attribute_of(name)) in vars(self):
                 setattr(self, attribute, arguments.checked(name, getattr(self, attribute), annotation))
         if self.use_sde and not self.bootstraps:
@@ -216,6 +227,9 @@ class PolicyGradient(OnPolicyAlgorithm):
         if isinstance(entries.get("training_state"), dict):
             self.training_state = TrainingState(**entries["training_state"])
         self._live.position.ages = np.array(entries.pop("episode_ages", 0))
+        for name in ("ep_info_buffer", "ep_success_buffer"):
+            if entries[name] is not None:
+                entries[name] = deque(entries[name], maxlen=self._stats_window_size)
         self.set_random_seed(self.seed)
         self._build_policy()
         self.policy.needs_masks = entries.pop("needs_masks", False)
@@ -324,7 +338,8 @@ class PolicyGradient(OnPolicyAlgorithm):
         super()._update_current_progress_remaining(self.num_timesteps if self._n_updates else 0, self._total_timesteps)
         is_complete = self._collect_with_callback(callback, rollout_buffer)
         if is_complete and self._awaits_statistics() and not statistics.ignores_observations(self.policy):
-            # The first statistics change what such a policy does, so it cannot learn from the batch that gave them.
+            # The first statistics change the actions of a policy that already reads its observations, as under gSDE.
+            # It cannot learn from the batch that gave them, so another is collected.
             with all_or_nothing(self):
                 statistics.set_first_statistics(self.policy, self._batch().observations)
             return self._collect_with_callback(callback, rollout_buffer)
@@ -339,9 +354,9 @@ class PolicyGradient(OnPolicyAlgorithm):
                 self._update_learning_rate(self.policy.optimizer)
             batch = self._batch()
             no_direction = np.zeros(batch.actor.n_weights)
-            direction = self.estimate(batch) if self._can_learn_from(batch) else no_direction
-            if np.shape(direction) != no_direction.shape:
-                raise ValueError(f"estimate() must return {len(no_direction)} numbers, not {np.shape(direction)}")
+            direction = np.asarray(self.estimate(batch)) if self._can_learn_from(batch) else no_direction
+            if direction.shape != no_direction.shape:
+                raise ValueError(f"estimate() must return {len(no_direction)} numbers, not {direction.shape}")
             size = float(np.linalg.norm(direction))
             step = self.step(batch, direction if math.isfinite(size) else no_direction)
             critic_logs = self.fit_critic(batch)
@@ -501,8 +516,9 @@ class PolicyGradient(OnPolicyAlgorithm):
     def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
         complete, saved = self._restore_point or self, copy.copy(self)
+        schedules = [name for name, note in self.argument_annotations().items() if arguments.takes_schedule(note)]
         vars(saved).update(
-            saving.class_entries(self, SCHEDULED),
+            saving.class_entries(self, schedules),
             training_state=vars(complete.training_state),
             num_timesteps=complete.num_timesteps,
             episode_ages=self._live.position.ages.tolist(),
@@ -541,7 +557,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         arguments.refuse_unknown(cls.__name__, kwargs, cls.argument_names() - {"policy", "_init_setup_model"})
         archive = Archive(path)
         loading.refuse_other_algorithm(archive, cls)
-        loading.refuse_new_scaling(kwargs)
+        loading.refuse_policy_changes(archive, kwargs)
         changes = {arguments.attribute_of(name): value for name, value in kwargs.items()}
         replacements = loading.replacements(archive, custom_objects or {})
         wrapped = None if env is None else loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
@@ -557,7 +573,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         :param kwargs: constructor arguments; the policy's own come from the zip
         """
         archive = Archive(path)
-        loading.refuse_new_scaling(kwargs)
+        loading.refuse_policy_changes(archive, kwargs)
         wrapped = loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
         saved_arguments, weights = loading.read_policy(archive, wrapped)
         policy_kwargs = saved_arguments["policy_kwargs"] | (kwargs.get("policy_kwargs") or {})

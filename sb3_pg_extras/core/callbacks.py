@@ -17,7 +17,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.masks import masked_distribution
 from sb3_pg_extras.policies.spaces import Observations
 
-#: What SB3's loop has at each step and this one does not: a pass through torch costs more than most envs' step.
+#: The locals that are computed only when a callback reads them. A pass through torch costs more than most envs' step.
 ON_DEMAND = ("obs_tensor", "values", "log_probs")
 
 
@@ -68,7 +68,7 @@ class StepLocals(dict[str, Any]):
 
 
 class RootCallback(CallbackList):
-    """Holds the user's callback. SB3 hands one dict down to every callback, so this is where it is exchanged."""
+    """Holds the user's callback, and replaces the dict of locals that SB3 hands down with a :class:`StepLocals`."""
 
     #: True if the user gave no callback, so that there is nobody to tell of each step.
     is_empty = False

@@ -56,7 +56,7 @@ class FixedLengthAlgorithm(PolicyGradient):
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
 
     def step_weights(self, batch: Batch) -> Array:
-        """``[γ^t] / n``: each step's weight in a mean over the batch."""
+        """``[γ^t] / n``: each env step's weight in a mean over the batch."""
         return (batch.discounts if self.discount_scores else np.ones(len(batch))) / len(batch)
 
 
@@ -108,7 +108,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
             raise ValueError("normalize_advantage needs two steps in a batch: raise n_steps, or turn it off")
 
     def advantages(self, batch: Batch) -> tuple[Array, float]:
-        """Â in the reward's own units, and the unit that SB3 would standardise them to."""
+        """The centred advantages and their standard deviation; without ``normalize_advantage``, the raw ones and 1."""
         if self.normalize_advantage:
             return centred(batch.advantages), spread(batch.advantages)
         return batch.advantages, 1.0

@@ -101,7 +101,7 @@ class PerturbationAlgorithm(PolicyGradient):
         idle = getattr(self.policy, "log_std", None) if self.deterministic else None
         return np.concatenate([np.full(part.numel(), part is not idle) for part in actor.parameters.values()])
 
-    def spread_out(self, actor: Actor, values: Array | float) -> Array:
+    def over_all_weights(self, actor: Actor, values: Array | float) -> Array:
         """A vector over the perturbed weights as one over all the actor's."""
         vector = np.zeros(actor.n_weights)
         vector[self.perturbed(actor)] = values

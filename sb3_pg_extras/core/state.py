@@ -47,7 +47,7 @@ class TrainingState:
 
 
 class RestorePoint(NamedTuple):
-    """A model just before a rollout. Until that rollout's update is complete, a save or an error goes back to this."""
+    """A model just before a rollout. Until its update is complete, an error goes back to this, and a save has its counts."""
 
     training_state: TrainingState
     num_timesteps: int
@@ -59,9 +59,9 @@ class LiveParts:
     """What a model has only in this process. None of it is saved or rolled back.
 
     :param chooses_device: whether the user left ``device`` at ``"auto"``
-    :param record: what goes with the contents of the rollout buffer
+    :param record: the plan, episode boundaries and unedited rewards of the latest rollout
     :param probe_stream: the random numbers of ``estimate_gradient``
-    :param displaced_statistics: empty until another model is loaded onto this one's ``VecNormalize``
+    :param displaced_statistics: this model's ``VecNormalize`` statistics, once another model's have overwritten them
     :param may_get_raw_observations: true for a loaded model that needs a ``VecNormalize``, until its user has handed
         it one or has been warned
     """

@@ -15,10 +15,12 @@ def follow_observations(batch: Batch, step: Step) -> Step:
     policy, logs = batch.actor.policy, dict(step.logs)
 
     def is_in_trust_region() -> bool:
+        if step.kl_limit is None:
+            return True
         kl = float(batch.scores.kl_to(make_actor(policy).at(batch.observations, batch.actions, batch.offsets)).mean())
-        if kl <= logs["target_kl"]:
+        if kl <= step.kl_limit:
             logs["kl_divergence_loss"] = kl
-        return kl <= logs["target_kl"]
+        return kl <= step.kl_limit
 
-    update_statistics(policy, batch.observations, is_in_trust_region if "target_kl" in logs else None)
-    return Step(step.moved, logs)
+    update_statistics(policy, batch.observations, is_in_trust_region)
+    return step._replace(logs=logs)

@@ -13,10 +13,17 @@ from sb3_pg_extras.maths import Array
 
 
 class Step(NamedTuple):
-    """Whether the actor moved, and what to log under ``train/``."""
+    """What a step rule did.
+
+    :param moved: whether the actor moved
+    :param logs: what to log under ``train/``
+    :param kl_limit: the bound on the mean KL that the rule kept to, if it has one. The observation statistics move
+        after the step, and are held to the same bound.
+    """
 
     moved: bool
     logs: dict[str, float]
+    kl_limit: float | None = None
 
 
 def adam_rate(actor: Actor) -> float:
@@ -69,7 +76,7 @@ def kl_step(
     :param target_kl: δ
     :param damping: ρ, which caps the step's length at ``sqrt(2δ/ρ)``, where a saturated policy would allow any
     :param improves: a further test that the step must pass
-    :return: the step, and the trial that was accepted, if one was
+    :return: the step, and the trial that was accepted, if one was. A ``step`` method returns only the first.
     """
     theta, change = batch.actor.read(), _kl_scaled(batch, direction, target_kl, damping)
     for shrinks in range(max_iter if change.any() else 0):
@@ -80,8 +87,8 @@ def kl_step(
             accepted = trial.kl.mean() <= target_kl and (improves is None or improves(trial))
         if accepted:
             batch.actor.write(candidate)
-            return Step(True, _kl_logs(float(trial.kl.mean()), target_kl, True)), trial
-    return Step(False, _kl_logs(0.0, target_kl, False)), None
+            return _within(target_kl, float(trial.kl.mean()), moved=True), trial
+    return _within(target_kl, 0.0, moved=False), None
 
 
 def natural_step(batch: Batch, direction: Array, rate: float | None, target_kl: float, damping: float) -> Step:
@@ -91,5 +98,6 @@ def natural_step(batch: Batch, direction: Array, rate: float | None, target_kl: 
     )
 
 
-def _kl_logs(kl: float, target_kl: float, accepted: bool) -> dict[str, float]:
-    return {"kl_divergence_loss": kl, "target_kl": target_kl, "is_line_search_success": float(accepted)}
+def _within(target_kl: float, kl: float, moved: bool) -> Step:
+    logs = {"kl_divergence_loss": kl, "target_kl": target_kl, "is_line_search_success": float(moved)}
+    return Step(moved, logs, kl_limit=target_kl)

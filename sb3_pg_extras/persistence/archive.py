@@ -42,7 +42,7 @@ class Archive(io.BytesIO):
         except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, RuntimeError) as error:
             cause = f"{self.name} is damaged or is not a saved model ({error})"
             raise ValueError(f"{cause}: copy it again, or use another checkpoint") from error
-        # SB3's classes carry along the statistics that the command gave them, even once they have trained on.
+        # The command attaches statistics to the models of SB3's classes. They are stale if the model has trained since.
         if self.data.get("vec_normalize_steps") not in (None, self.data.get("num_timesteps")):
             self.data["vec_normalize"] = None
         if self.data.get("format_version") in range(1, FORMAT_VERSION):

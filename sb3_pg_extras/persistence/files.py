@@ -35,7 +35,7 @@ def write_atomically(target: str | os.PathLike, content: bytes) -> None:
 
 
 def refuse_protected(path: Path) -> None:
-    """Raise ``PermissionError`` for a file that may not be written. Replacing or deleting it asks only its folder."""
+    """Raise ``PermissionError`` for a file that may not be written. A rename would check only its folder."""
     with suppress(FileNotFoundError):
         os.close(os.open(path, os.O_WRONLY))
 

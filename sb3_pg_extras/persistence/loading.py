@@ -28,11 +28,12 @@ def refuse_other_algorithm(archive: Archive, cls: type) -> None:
         )
 
 
-def refuse_new_scaling(arguments: dict[str, Any]) -> None:
-    """Raise a ValueError if the arguments given with a saved policy try to scale its actions anew."""
-    for name in ("action_center", "action_scale"):
-        if arguments.get(name) is not None:
-            raise ValueError(f"{name} is part of the saved policy, and another would change its actions: leave it out")
+def refuse_policy_changes(archive: Archive, arguments: dict[str, Any]) -> None:
+    """Raise a ValueError if an argument that is given with a saved policy would change what its weights mean."""
+    changed = [name for name in ("action_center", "action_scale") if arguments.get(name) is not None]
+    changed += ["use_sde"] * (arguments.get("use_sde", archive.data["use_sde"]) != archive.data["use_sde"])
+    for name in changed:
+        raise ValueError(f"{name} is part of the saved policy, and another would change its actions: leave it out")
 
 
 def replacements(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:

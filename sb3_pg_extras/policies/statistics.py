@@ -65,7 +65,7 @@ def set_first_statistics(policy: Policy, observations: Observations) -> None:
     policy.normalizer.write(**fitted._asdict(), clipped=margins * policy.normalizer.read("active"))
 
 
-def update_statistics(policy: Policy, observations: Observations, accepts: Callable[[], bool] | None = None) -> None:
+def update_statistics(policy: Policy, observations: Observations, accepts: Callable[[], bool] = lambda: True) -> None:
     """Take a batch into the statistics, and move the normaliser toward them.
 
     :param accepts: asked after each attempt whether the policy may stay as it now is
@@ -89,7 +89,7 @@ def update_statistics(policy: Policy, observations: Observations, accepts: Calla
         normalizer.write(**moved._asdict())
         if columns is not None:
             _undo(policy, layers, columns, rows, normalizer.as_applied(present), normalizer.as_applied(moved))
-        if accepts is None or accepts():
+        if accepts():
             return
         for layer, state in zip(layers, saved, strict=True):
             layer.load_state_dict(state)
