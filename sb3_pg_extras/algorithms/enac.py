@@ -9,17 +9,8 @@ from typing_extensions import Unpack
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.critic import state_vectors
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    CountOrZero,
-    NotNegative,
-    PolicyName,
-    PositiveSchedule,
-    Rate,
-    Share,
-    SharedArguments,
-    refuse_dense,
-)
+from sb3_pg_extras.core.annotations import Count, CountOrZero, NotNegative, PositiveSchedule, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible

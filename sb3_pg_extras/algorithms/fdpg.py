@@ -8,17 +8,8 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    Finite,
-    NotNegative,
-    PolicyName,
-    PositiveSchedule,
-    Rate,
-    Share,
-    SharedArguments,
-    refuse_dense,
-)
+from sb3_pg_extras.core.annotations import Count, Finite, NotNegative, PositiveSchedule, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
 from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
 from sb3_pg_extras.core.steps import Step, fixed_step
@@ -41,7 +32,8 @@ class FDPG(PerturbationAlgorithm):
     :param deterministic: whether episodes take the most likely action. On a finite MDP the return is then piecewise
         constant in θ, and only sampled actions give the policy's gradient.
     :param alive_bonus_offset: added to each reward for learning; -1 removes an alive bonus of 1
-    :param common_random_numbers: whether both members of a pair meet the same random numbers
+    :param common_random_numbers: whether both members of a pair meet the same random numbers, in the env and in
+        the policy, so that their difference is due to the weights
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     :param kwargs: see :class:`PolicyGradient`
     """
@@ -64,19 +56,10 @@ class FDPG(PerturbationAlgorithm):
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.differences, self.ridge, self.deterministic = differences, ridge, deterministic
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            n_delta=n_delta,
-            delta_std=delta_std,
-            n_top=n_top,
-            gamma=gamma,
-            alive_bonus_offset=alive_bonus_offset,
-            common_random_numbers=common_random_numbers,
-            max_episode_length=max_episode_length,
-            **kwargs,
-        )
+        self.n_delta, self.delta_std, self.n_top = n_delta, delta_std, n_top
+        self.alive_bonus_offset, self.common_random_numbers = alive_bonus_offset, common_random_numbers
+        self.max_episode_length = max_episode_length
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

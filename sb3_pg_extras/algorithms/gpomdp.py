@@ -8,14 +8,8 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    Finite,
-    PolicyName,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, Finite, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go

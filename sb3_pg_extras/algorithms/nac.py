@@ -11,16 +11,8 @@ from typing_extensions import Unpack
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.critic import state_vectors
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    NotNegative,
-    PolicyName,
-    PositiveSchedule,
-    Rate,
-    Share,
-    SharedArguments,
-    refuse_dense,
-)
+from sb3_pg_extras.core.annotations import Count, NotNegative, PositiveSchedule, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.fixed_length import FixedLengthAlgorithm
 from sb3_pg_extras.core.steps import Step, natural_step
 from sb3_pg_extras.maths import Array, compatible, features
@@ -78,16 +70,8 @@ class NAC(FixedLengthAlgorithm):
     ) -> None:
         self.target_kl, self.critic_features, self.damping = target_kl, critic_features, damping
         self.solver, self.gmres_max_steps, self.forgetting = solver, gmres_max_steps, forgetting
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            n_steps=n_steps,
-            gamma=gamma,
-            gae_lambda=gae_lambda,
-            discount_scores=discount_scores,
-            **kwargs,
-        )
+        self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -9,18 +9,17 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Trial
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
+from sb3_pg_extras.core.annotations import (
     Count,
     CountOrZero,
     Finite,
     NotNegative,
-    PolicyName,
     PositiveSchedule,
     Rate,
     Share,
-    SharedArguments,
     ShrinkingFactor,
 )
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.steps import Step, kl_step
 from sb3_pg_extras.maths import Array

@@ -4,7 +4,7 @@ from typing import Any
 
 from sb3_pg_extras.algorithms.natural_gradient import NaturalGradientAlgorithm
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import PositiveSchedule
+from sb3_pg_extras.core.annotations import PositiveSchedule
 from sb3_pg_extras.core.steps import Step, fixed_step
 from sb3_pg_extras.maths import Array
 

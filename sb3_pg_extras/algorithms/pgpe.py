@@ -5,16 +5,8 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    Finite,
-    NotNegative,
-    PolicyName,
-    PositiveSchedule,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, Finite, NotNegative, PositiveSchedule, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
 from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
 from sb3_pg_extras.core.steps import Step, fixed_step
@@ -38,7 +30,8 @@ class PGPE(PerturbationAlgorithm):
     :param n_top: learn μ from only this many pairs, those with the best returns, as ARS does. It adds bias.
     :param std_learning_rate: log σ's; 0 keeps σ fixed
     :param alive_bonus_offset: added to each reward for learning; -1 removes an alive bonus of 1
-    :param common_random_numbers: whether both members of a pair meet the same random numbers
+    :param common_random_numbers: whether both members of a pair meet the same random numbers, in the env and in
+        the policy, so that their difference is due to the weights
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     :param kwargs: see :class:`PolicyGradient`
     """
@@ -59,19 +52,10 @@ class PGPE(PerturbationAlgorithm):
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.std_learning_rate = std_learning_rate
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            n_delta=n_delta,
-            delta_std=delta_std,
-            n_top=n_top,
-            gamma=gamma,
-            alive_bonus_offset=alive_bonus_offset,
-            common_random_numbers=common_random_numbers,
-            max_episode_length=max_episode_length,
-            **kwargs,
-        )
+        self.n_delta, self.delta_std, self.n_top = n_delta, delta_std, n_top
+        self.alive_bonus_offset, self.common_random_numbers = alive_bonus_offset, common_random_numbers
+        self.max_episode_length = max_episode_length
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def noise_scale(self) -> Array | float:
         """σ: one number at first, and then one for each perturbed weight."""
@@ -81,9 +65,8 @@ class PGPE(PerturbationAlgorithm):
         return rng.standard_normal((self.n_delta, n_weights))
 
     def estimate(self, batch: Batch) -> Array:
-        return self.over_all_weights(
-            batch.actor, perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale())
-        )
+        gradient = perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale())
+        return self.over_all_weights(batch.actor, gradient)
 
     def step(self, batch: Batch, direction: Array) -> Step:
         rate, variance = self.scheduled("learning_rate"), np.square(self.noise_scale())

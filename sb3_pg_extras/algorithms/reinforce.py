@@ -7,14 +7,8 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    Finite,
-    PolicyName,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, Finite, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import (

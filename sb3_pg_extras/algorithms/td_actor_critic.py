@@ -6,15 +6,8 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.arguments import (
-    Count,
-    CountOrZero,
-    Finite,
-    PolicyName,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.steps import adam_rate
 from sb3_pg_extras.maths import Array

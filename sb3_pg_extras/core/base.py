@@ -31,8 +31,9 @@ from sb3_pg_extras.collection.envs import mask_reader, registered_id, try_to_see
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
 from sb3_pg_extras.collection.rollouts import concatenate
 from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
-from sb3_pg_extras.core import arguments
-from sb3_pg_extras.core.arguments import ActionCenter, ActionScale, Count, Period, PolicyName, Rate, Seed, Share
+from sb3_pg_extras.core import annotations, arguments
+from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
+from sb3_pg_extras.core.arguments import PolicyName
 from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, give_masks_to_evaluations
 from sb3_pg_extras.core.schedules import value_at
 from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
@@ -195,7 +196,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         own = arguments.constructor_arguments(base for base in cls.__mro__ if issubclass(base, PolicyGradient))
         # A user's subclass may repeat one of our arguments without our annotation, which then still holds.
         ours = arguments.constructor_arguments(saving.package_classes(cls))
-        return {name: note if arguments.has_rule(note) else ours.get(name, Any) for name, note in own.items()}
+        return {name: note if annotations.has_rule(note) else ours.get(name, Any) for name, note in own.items()}
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -206,7 +207,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         """Raise a ValueError for a senseless value. It runs after ``load`` too; extend it to check combinations."""
         for name, annotation in self.argument_annotations().items():
             if (attribute := arguments.attribute_of(name)) in vars(self):
-                setattr(self, attribute, arguments.checked(name, getattr(self, attribute), annotation))
+                setattr(self, attribute, annotations.checked(name, getattr(self, attribute), annotation))
         if self.use_sde and not self.bootstraps:
             raise ValueError(f"{type(self).__name__} does not take use_sde: it needs independent noise at each step")
 
@@ -516,7 +517,7 @@ class PolicyGradient(OnPolicyAlgorithm):
     def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
         complete, saved = self._restore_point or self, copy.copy(self)
-        schedules = [name for name, note in self.argument_annotations().items() if arguments.takes_schedule(note)]
+        schedules = [name for name, note in self.argument_annotations().items() if annotations.takes_schedule(note)]
         vars(saved).update(
             saving.class_entries(self, schedules),
             training_state=vars(complete.training_state),

@@ -8,13 +8,8 @@ from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
-from sb3_pg_extras.core.arguments import (
-    Count,
-    PolicyName,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 
 #: The default of ``max_episode_length``: above the 27,000 steps of an Atari episode, and reached in seconds.

@@ -10,15 +10,8 @@ from typing_extensions import Unpack
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
-from sb3_pg_extras.core.arguments import (
-    Count,
-    CountOrZero,
-    Finite,
-    PolicyName,
-    Rate,
-    Share,
-    SharedArguments,
-)
+from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
@@ -29,28 +22,9 @@ _CRITIC_ERRORS = 0.25
 
 
 class FixedLengthAlgorithm(PolicyGradient):
-    """The base of a method whose batch is ``n_steps`` from each env. At a time limit it bootstraps.
-
-    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
-    :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
-        needs it; leaving it out, as A2C and PPO do, lets late steps count.
-    """
+    """The base of a method whose batch is ``n_steps`` from each env. At a time limit it bootstraps."""
 
     bootstraps = True
-
-    def __init__(
-        self,
-        policy: PolicyName,
-        env: GymEnv | str,
-        learning_rate: Rate | None,
-        n_steps: Count,
-        gamma: Share,
-        gae_lambda: Share,
-        discount_scores: bool,
-        **kwargs: Unpack[SharedArguments],
-    ) -> None:
-        self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
-        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
@@ -69,7 +43,10 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     :param batch_size: the size of the critic's minibatches
     :param n_critic_updates: the critic's passes over each batch
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
+    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param ent_coef: the weight of an entropy bonus
+    :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
+        needs it; leaving it out, as A2C and PPO do, lets late steps count.
     """
 
     has_critic = True
@@ -91,16 +68,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     ) -> None:
         self.batch_size, self.n_critic_updates = batch_size, n_critic_updates
         self.normalize_advantage, self.ent_coef = normalize_advantage, ent_coef
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            n_steps=n_steps,
-            gamma=gamma,
-            gae_lambda=gae_lambda,
-            discount_scores=discount_scores,
-            **kwargs,
-        )
+        self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
+        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -6,22 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from stable_baselines3.common.type_aliases import GymEnv
-from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, Perturbations, draw_seed, share_pairs
 from sb3_pg_extras.collection.vec_normalize import normalized_members
-from sb3_pg_extras.core.arguments import (
-    Count,
-    Finite,
-    PolicyName,
-    PositiveSchedule,
-    Rate,
-    Share,
-    SharedArguments,
-)
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
@@ -39,36 +28,14 @@ class PerturbationAlgorithm(PolicyGradient):
     """The base of a method whose batch is one episode under each of ``n_delta`` mirrored pairs of weight vectors.
 
     The perturbed weights never enter ``self.policy``, so evaluation and checkpoints see the unperturbed policy.
-
-    :param n_delta: the pairs in a batch. Envs beyond this number stand idle.
-    :param delta_std: the size σ of the perturbation, or a schedule
-    :param n_top: learn from only this many pairs, those with the best returns, as ARS does. It adds bias.
-    :param alive_bonus_offset: added to each reward for learning; -1 removes an alive bonus of 1
-    :param common_random_numbers: whether both members of a pair meet the same random numbers, in the env and in
-        the policy, so that their difference is due to the weights
-    :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    A subclass takes the attributes below as arguments; :class:`FDPG` describes them.
     """
 
+    n_delta: int
+    n_top: int | None
+    alive_bonus_offset: float
+    max_episode_length: int
     deterministic = True
-
-    def __init__(
-        self,
-        policy: PolicyName,
-        env: GymEnv | str,
-        learning_rate: Rate,
-        n_delta: Count,
-        delta_std: PositiveSchedule,
-        n_top: Count | None,
-        gamma: Share,
-        alive_bonus_offset: Finite,
-        common_random_numbers: bool,
-        max_episode_length: Count,
-        **kwargs: Unpack[SharedArguments],
-    ) -> None:
-        self.n_delta, self.delta_std, self.n_top = n_delta, delta_std, n_top
-        self.alive_bonus_offset, self.common_random_numbers = alive_bonus_offset, common_random_numbers
-        self.max_episode_length = max_episode_length
-        super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -47,7 +47,7 @@ class TrainingState:
 
 
 class RestorePoint(NamedTuple):
-    """A model just before a rollout. Until its update is complete, an error goes back to this, and a save has its counts."""
+    """A model just before a rollout. Until its update is complete, an error or a save goes back to this."""
 
     training_state: TrainingState
     num_timesteps: int
