@@ -23,6 +23,8 @@ __all__ = [  # noqa: F405
     "LinearPolicy",
     "PolicyGradient",
     "TDActorCritic",
+    "VectorEnvAdapter",
+    "WorkerVecEnv",
     "load",
     "load_vec_normalize",
 ]

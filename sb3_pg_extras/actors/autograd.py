@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -25,6 +26,8 @@ from sb3_pg_extras.policies.masks import factors, masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, take
 
 Result = TypeVar("Result")
+# The threads of a Dask worker share torch's generator.
+_GENERATOR_LOCK = threading.RLock()
 
 
 class AutogradActor(Actor):
@@ -96,13 +99,14 @@ class AutogradActor(Actor):
 def _drawing_from(rng: np.random.Generator | None, device: th.device) -> Iterator[None]:
     """Torch's distributions take no generator, so seed the device's own from ``rng`` and put it back afterwards."""
     generator = th.default_generator if device.type == "cpu" else _device_generator(device)
-    state = generator.get_state()
-    if rng is not None:
-        generator.manual_seed(rng.bit_generator.random_raw() >> 1)
-    try:
-        yield
-    finally:
-        generator.set_state(state)
+    with _GENERATOR_LOCK:
+        state = generator.get_state()
+        if rng is not None:
+            generator.manual_seed(rng.bit_generator.random_raw() >> 1)
+        try:
+            yield
+        finally:
+            generator.set_state(state)
 
 
 def _device_generator(device: th.device) -> th.Generator:

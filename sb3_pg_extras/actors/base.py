@@ -11,7 +11,7 @@ from sb3_pg_extras.actors.critic import Critic
 from sb3_pg_extras.actors.vectors import assign, join, split
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import Observations
+from sb3_pg_extras.policies.spaces import Observations, take
 
 #: From a batch of observations, and the action masks' logits or None, to actions as the policy draws them.
 Sampler = Callable[[Observations, Array | None], Array]
@@ -95,6 +95,32 @@ class Scores(ABC):
             yield sums
 
 
+class Population:
+    """A :data:`Sampler` that acts in each env with weights of that env's own. This one takes the envs in turn."""
+
+    def __init__(self, actor: "Actor", n_envs: int) -> None:
+        self.actor, self.n_envs, self.unperturbed = actor, n_envs, actor.sampler(None)
+        self.samplers: dict[int, Sampler] = {}
+
+    def assign(self, env: int, theta: Array | None, rng: np.random.Generator | None) -> None:
+        """Give an env its weights, or None for the actor's own, and a source of noise as in :meth:`Actor.sampler`."""
+        if theta is None:
+            self.samplers.pop(env, None)
+        else:
+            self.samplers[env] = self.actor.sampler(rng, theta)
+
+    def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
+        if self.n_envs == 1:
+            return self.samplers.get(0, self.unperturbed)(observations, mask_logits)
+        idle = self.unperturbed(observations, mask_logits) if len(self.samplers) < self.n_envs else np.empty(0)
+        actions = []
+        for env in range(self.n_envs):
+            row, sample = slice(env, env + 1), self.samplers.get(env)
+            masks = None if mask_logits is None else mask_logits[row]
+            actions.append(idle[row] if sample is None else sample(take(observations, row), masks))
+        return np.concatenate(actions)
+
+
 class Actor(ABC):
     """The weights θ that the action distribution depends on, in the order of ``policy.named_parameters()``."""
 
@@ -121,6 +147,10 @@ class Actor(ABC):
     def critic(self) -> Critic:
         """The policy's value network, on the same back end."""
         return Critic(self.policy, self.parameters.values())
+
+    def population(self, n_envs: int) -> Population:
+        """A sampler whose weights differ from env to env."""
+        return Population(self, n_envs)
 
     @abstractmethod
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:

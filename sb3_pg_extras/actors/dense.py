@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
-from sb3_pg_extras.actors.base import Actor, Sampler, Scores, Trial
+from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores, Trial
 from sb3_pg_extras.actors.dense_critic import DenseCritic
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
@@ -115,14 +115,14 @@ class DenseActor(Actor):
             (np.ascontiguousarray(weights.T), np.zeros((1, len(weights)), self.dtype) if bias is None else bias[None])
             for weights, bias in layers
         ]
-        encode, activate, choose = self.encode, self.net.activation.apply, self._chooser()
+        encode, activate, choose = self.encode, self.net.activation.apply, self.chooser()
         shifts: Iterator[Array] | None = None
 
         def sample(observations: Observations, mask_logits: Array | None) -> Array:
             nonlocal shifts
             values = encode(observations)
             if shifts is None:
-                shifts = self._noisy_biases(rng, theta, last_bias, len(values))
+                shifts = self.noisy_biases(rng, theta, last_bias, len(values))
             for weights, bias in hidden:
                 values = values.dot(weights)
                 values += bias
@@ -135,7 +135,11 @@ class DenseActor(Actor):
 
         return sample
 
-    def _noisy_biases(self, rng: np.random.Generator | None, theta: Array, bias: Array, n_envs: int) -> Iterator[Array]:
+    def population(self, n_envs: int) -> Population:
+        return DensePopulation(self, n_envs) if n_envs > 1 else super().population(n_envs)
+
+    def noisy_biases(self, rng: np.random.Generator | None, theta: Array, bias: Array, n_envs: int) -> Iterator[Array]:
+        """For each env step in turn, the output layer's bias plus the noise that makes the choice random."""
         shape = (_NOISE_BLOCK, n_envs, bias.size)
         while True:
             if rng is None:
@@ -146,7 +150,8 @@ class DenseActor(Actor):
                 noise = rng.gumbel(size=shape) if choice_sizes(self.policy.action_space) else rng.logistic(size=shape)
             yield from (noise + bias).astype(self.dtype)
 
-    def _chooser(self) -> Callable[[Array], Array]:
+    def chooser(self) -> Callable[[Array], Array]:
+        """The function from the outputs, with their noise and masks added, to actions."""
         space = self.policy.action_space
         if isinstance(space, spaces.Discrete):
             return lambda outputs: outputs.argmax(1)
@@ -160,6 +165,29 @@ class DenseActor(Actor):
             return lambda outputs: outputs.reshape(shape)
         center, scale = np.array([[self.center], [self.scale]], float if scaler.needs_float64 else self.dtype)
         return lambda outputs: (outputs * scale + center).reshape(shape)
+
+
+class DensePopulation(Population):
+    """All envs' weights in one matrix, so that one batched product a layer acts for all of them."""
+
+    def __init__(self, actor: DenseActor, n_envs: int) -> None:
+        self._actor, self._choose, self._theta = actor, actor.chooser(), actor.read()
+        self._weights = np.tile(self._theta[actor.n_stds :], (n_envs, 1))
+        self._layers = actor.net.layers(self._weights)
+        self._noises: dict[int, Iterator[Array]] = {}
+
+    def assign(self, env: int, theta: Array | None, rng: np.random.Generator | None) -> None:
+        theta = self._theta if theta is None else theta
+        self._weights[env] = theta[self._actor.n_stds :]
+        self._noises.pop(env, None)
+        if rng is not None:
+            self._noises[env] = self._actor.noisy_biases(rng, theta, np.zeros(self._layers[-1][0].shape[1]), 1)
+
+    def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
+        outputs = self._actor.net.forward_each(self._layers, self._actor.encode(observations))
+        for env, noise in self._noises.items():
+            outputs[env] += next(noise)[0]
+        return self._choose(outputs if mask_logits is None else outputs + mask_logits)
 
 
 class DenseScores(Scores):

@@ -26,7 +26,7 @@ class ENAC(EpisodicAlgorithm):
 
     :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
         ``θ += learning_rate · w`` instead.
-    :param n_episodes: N, the episodes in a batch, over all envs
+    :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
     :param ridge: as a share of the mean squared ψ. With more weights than episodes, a small one fits noise.
     :param baseline_degree: φ is the polynomials of the start state up to this degree. ``"auto"`` takes whichever of
@@ -46,7 +46,7 @@ class ENAC(EpisodicAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_episodes: Count = 10,
+        n_episodes: Count | None = None,
         gamma: Share = 1.0,
         target_kl: PositiveSchedule = 0.01,
         ridge: NotNegative = 1.0,

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.collection.plans import NoiseKind
 from sb3_pg_extras.core.annotations import Count, Finite, NotNegative, PositiveSchedule, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
@@ -23,7 +23,7 @@ class FDPG(PerturbationAlgorithm):
     The step is ``θ += learning_rate · 2h ĝ / (spread of the returns)``, which for SPSA is that of ARS.
 
     :param learning_rate: a number or a schedule
-    :param n_delta: M, the pairs in a batch. Envs beyond this number stand idle.
+    :param n_delta: M, the pairs in a batch. None takes 8, rounded up to the same number for each env.
     :param delta_std: h, or a schedule
     :param n_top: learn from only this many pairs, those with the best returns, as ARS does. It adds bias.
     :param differences: ``"spsa"``: each entry of ε is ±1, and ``ĝ = mean(y ε) / h``. ``"regression"``: ε is normal,
@@ -43,7 +43,7 @@ class FDPG(PerturbationAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate = 0.02,
-        n_delta: Count = 8,
+        n_delta: Count | None = None,
         delta_std: PositiveSchedule = 0.05,
         n_top: Count | None = None,
         gamma: Share = 1.0,
@@ -76,12 +76,8 @@ class FDPG(PerturbationAlgorithm):
         elif self.differences == "coordinate":
             refuse_dense("differences='coordinate'", n_weights, "differences='spsa'")
 
-    def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
-        if self.differences == "coordinate":
-            return np.eye(n_weights, dtype=np.int8)
-        if self.differences == "regression":
-            return rng.standard_normal((self.n_delta, n_weights))
-        return rng.integers(2, size=(self.n_delta, n_weights), dtype=np.int8) * 2 - 1
+    def noise_kind(self) -> NoiseKind:
+        return "signs" if self.differences == "spsa" else "normal" if self.differences == "regression" else "coordinate"
 
     def estimate(self, batch: Batch) -> Array:
         (noise, returns), size = self.pairs(batch), self.scheduled("delta_std")

@@ -23,7 +23,7 @@ class GPOMDP(EpisodicAlgorithm):
     An episode that has ended counts as going on with no reward.
 
     :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
-    :param n_episodes: N, the episodes in a batch, over all envs
+    :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
         ``"none"``. Off the fast path the optimal one takes a backward pass for each step, so ``"auto"`` becomes
         ``"mean"`` there and ``"optimal"`` on it. ``model.baseline`` says which.
@@ -40,7 +40,7 @@ class GPOMDP(EpisodicAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_episodes: Count = 10,
+        n_episodes: Count | None = None,
         gamma: Share = 1.0,
         baseline: Literal["auto", "optimal", "mean", "none"] = "auto",
         ent_coef: Finite = 0.0,

@@ -33,7 +33,7 @@ class NAC(FixedLengthAlgorithm):
 
     :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
         ``θ += learning_rate · w`` instead.
-    :param n_steps: the steps from each env in a batch
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
     :param gae_lambda: λ
     :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
     :param critic_features: φ: ``"linear"``, ``"quadratic"``, ``"auto"`` (those terms and random cosines, as many
@@ -56,7 +56,7 @@ class NAC(FixedLengthAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_steps: Count = 2048,
+        n_steps: Count | None = None,
         gamma: Share = 0.99,
         gae_lambda: Share = 0.95,
         target_kl: PositiveSchedule = 0.01,

@@ -41,7 +41,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate = 1e-3,
-        n_steps: Count = 2048,
+        n_steps: Count | None = None,
         batch_size: Count = 128,
         gamma: Share = 0.99,
         cg_max_steps: Count = 10,

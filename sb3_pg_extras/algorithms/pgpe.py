@@ -25,7 +25,7 @@ class PGPE(PerturbationAlgorithm):
     the natural one, ``σ² ĝ_μ`` and ``ĝ_logσ / 2``, over the spread of the returns. The policy holds μ.
 
     :param learning_rate: μ's, as a multiple of σ; or a schedule
-    :param n_delta: the pairs in a batch. Envs beyond this number stand idle.
+    :param n_delta: the pairs in a batch. None takes 8, rounded up to the same number for each env.
     :param delta_std: where σ starts. A schedule scales the learned σ along with it.
     :param n_top: learn μ from only this many pairs, those with the best returns, as ARS does. It adds bias.
     :param std_learning_rate: log σ's; 0 keeps σ fixed
@@ -41,7 +41,7 @@ class PGPE(PerturbationAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate = 0.8,
-        n_delta: Count = 8,
+        n_delta: Count | None = None,
         delta_std: PositiveSchedule = 0.05,
         n_top: Count | None = None,
         gamma: Share = 1.0,
@@ -60,9 +60,6 @@ class PGPE(PerturbationAlgorithm):
     def noise_scale(self) -> Array | float:
         """σ: one number at first, and then one for each perturbed weight."""
         return super().noise_scale() * np.exp(self.training_state.memory.get("log_std_growth", 0.0))
-
-    def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
-        return rng.standard_normal((self.n_delta, n_weights))
 
     def estimate(self, batch: Batch) -> Array:
         gradient = perturbation.mirrored_gradient(*self.pairs(batch), self.noise_scale())

@@ -25,7 +25,7 @@ class REINFORCE(EpisodicAlgorithm):
     return up to the time limit.
 
     :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
-    :param n_episodes: N, the episodes in a batch, over all envs
+    :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param baseline: ``"optimal"``, one for each weight and blended with the mean; ``"mean"``; or ``"none"``
     :param ent_coef: the weight of each step's entropy, in the reward's units
     :param normalize_gradient: whether the optimiser gets ĝ at unit length, so that the reward's scale cannot matter
@@ -38,7 +38,7 @@ class REINFORCE(EpisodicAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_episodes: Count = 10,
+        n_episodes: Count | None = None,
         gamma: Share = 1.0,
         baseline: Literal["optimal", "mean", "none"] = "optimal",
         ent_coef: Finite = 0.0,

@@ -19,7 +19,7 @@ class TDActorCritic(ActorCriticAlgorithm):
     Within a batch this equals the eligibility-trace form ``Σ δ_t e_t``. The critic is fitted to ``Â_t + V(s_t)``.
 
     :param learning_rate: the actor's, or a schedule. None takes 0.24 / √(the actor's weights), at most 0.024.
-    :param n_steps: the steps from each env in a batch
+    :param n_steps: the steps from each env in a batch. None takes 512, or with over four envs 2,048 in all.
     :param batch_size: the size of the critic's minibatches
     :param n_critic_updates: the critic's passes over each batch
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
@@ -31,12 +31,14 @@ class TDActorCritic(ActorCriticAlgorithm):
     :param kwargs: see :class:`PolicyGradient`
     """
 
+    usual_n_steps = 512
+
     def __init__(
         self,
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_steps: Count = 512,
+        n_steps: Count | None = None,
         batch_size: Count = 128,
         gamma: Share = 0.99,
         n_critic_updates: CountOrZero = 10,

@@ -17,7 +17,7 @@ class TRPO(NaturalGradientAlgorithm):
     KL; here it bounds the joint action's, which is their sum.
 
     :param learning_rate: the critic's, or a schedule
-    :param n_steps: the steps from each env in a batch
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
     :param batch_size: the size of the critic's minibatches
     :param cg_max_steps: the most Fisher-vector products in a solve
     :param cg_damping: ρ

@@ -33,29 +33,33 @@ class BufferRecord(NamedTuple):
 
 
 def fill_buffer(
-    buffer: RolloutBuffer, plan: CollectionPlan, rollout: Rollout, actor: Actor, has_critic: bool
+    buffer: RolloutBuffer, plan: CollectionPlan, rollout: Rollout, n_envs: int | None, actor: Actor, has_critic: bool
 ) -> BufferRecord:
     """Fill the buffer as SB3's loop would have, with values and log-probabilities from one pass over all steps.
 
-    It has a column for each env, or just one for whole episodes, which are packed end to end.
+    :param n_envs: the columns of the buffer, if each env has given the same number of steps. With None it has one
+        column, in which the rollout's segments lie end to end.
     """
     size, last_rows = len(rollout.times), np.cumsum(rollout.lengths) - 1
-    n_columns = 1 if plan.n_steps is None else size // plan.n_steps
+    n_columns, starts, ended = n_envs or 1, rollout.times == 0, rollout.terminated | rollout.truncated
+    if n_envs is None:
+        # What follows a segment in the column is another env's, so the end of the rollout counts as a time limit.
+        starts[last_rows[:-1] + 1], ended = True, np.ones_like(ended)
     values, final_values = np.zeros(size, np.float32), np.zeros(len(last_rows), np.float32)
     if has_critic:
         values, final_values = map(actor.critic().values, (rollout.observations, rollout.final_observations))
     rewards = rollout.rewards.astype(np.float32)
-    rewards[last_rows] += buffer.gamma * final_values * rollout.truncated
+    rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
     log_probs = actor.at(rollout.observations, rollout.actions, rollout.mask_logits).log_probs()
 
     def columns(flat: Array) -> Array:
         return flat.reshape(n_columns, -1, *flat.shape[1:]).swapaxes(0, 1)
 
     buffer.buffer_size, buffer.n_envs = size // n_columns, n_columns
-    fields = rollout.observations, rollout.actions, rewards, rollout.times == 0, values, log_probs
+    fields = rollout.observations, rollout.actions, rewards, starts, values, log_probs
     _add_all(buffer, *(map_leaves(columns, field) for field in fields))
     lasts = np.searchsorted(last_rows, columns(np.arange(size))[-1])
-    last_values, dones = final_values[lasts], (rollout.terminated | rollout.truncated)[lasts]
+    last_values, dones = final_values[lasts], ended[lasts]
     _add_advantages(buffer, last_values, dones)
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
     bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)

@@ -1,22 +1,24 @@
 """The one loop over env steps. Every method collects through it, and so does ``estimate_gradient``."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection import sb3_internals
 from sb3_pg_extras.collection.checks import FinalObservationCheck, quick_finite_test, refuse_non_finite
-from sb3_pg_extras.collection.envs import GuardedResets, is_wrapped, mask_reader, try_to_seed
+from sb3_pg_extras.collection.envs import GuardedResets, is_wrapped, mask_reader, needs_lockstep, try_to_seed
 from sb3_pg_extras.collection.episodes import EpisodeTracker
+from sb3_pg_extras.collection.local_steps import LocalSteps
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
 from sb3_pg_extras.collection.vec_normalize import frozen_statistics
+from sb3_pg_extras.collection.vector_envs import adapter_in
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.masks import to_mask_logits
 from sb3_pg_extras.policies.spaces import Observations, env_action_map, is_finite, map_leaves, take
@@ -28,7 +30,7 @@ class EnvPosition:
     """Where the envs stand. A collector moves it along.
 
     :param observations: the latest ones, or None if the envs must be reset
-    :param ages: the env steps that each env's episode has taken
+    :param ages: the env steps that each env's episode has taken; -1 if its next step is its reset
     :param n_steps: the env steps so far, over all envs
     :param seed: with common random numbers, the seed of the next episodes, to which each env adds its number
     :param is_seeded: whether the envs that are at the start of an episode got there with that seed
@@ -55,11 +57,17 @@ class Listener(Protocol):
 
 
 class Collector:
-    """Follows plans in one env. It changes nothing but the env and the position that it is given."""
+    """Follows plans in one env. It changes nothing but the env and the position that it is given.
 
-    def __init__(self, env: VecEnv) -> None:
-        self.env = env
+    :param first_env: the number that error messages give to the first of its envs
+    """
+
+    def __init__(self, env: VecEnv, first_env: int = 0) -> None:
+        self.env, self.first_env, self._adapter = env, first_env, adapter_in(env)
+        #: The steps that an env spends on each reset. They are neither kept nor counted.
+        self.reset_steps = int(self._adapter is not None and self._adapter.mode == "NextStep")
         self._is_local = sb3_internals.steps_in_this_process(env)
+        self._can_wait = self._is_local and not needs_lockstep(env)
         self._is_guarded = self._is_local or is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)
         self._final_observations = FinalObservationCheck()
@@ -77,76 +85,109 @@ class Collector:
     ) -> Rollout | None:
         """Follow a plan with an actor's weights. The result is None if the listener stops it."""
         parts = []
-        for part in [plan] if self._is_guarded or not plan.env_seeds else _one_episode_each(plan):
-            seed = part.env_seeds[0] if part.env_seeds else None
-            if position.observations is None or not (seed is None or (position.is_seeded and seed == position.seed)):
-                self.reset(position, seed)
-            position.is_seeded = False
-            with sb3_internals.quick_copies(self.env), self._seeded_resets(part) as seed_next_resets:
-                tracker = EpisodeTracker(part, actor, position.ages, seed_next_resets)
-                if (rollout := self._play(tracker, actor, position, listener)) is None:
+        for part in [plan] if self._is_guarded or not plan.env_seeds else plan.in_rounds():
+            self._get_ready(part, position)
+            with self._stepping(part, listener) as (seed_next_resets, local):
+                tracker = EpisodeTracker(part, actor, position.ages, seed_next_resets, self.reset_steps)
+                if (rollout := self._play(tracker, actor, position, listener, local)) is None:
                     return None
-            if not self._is_guarded and part.n_steps is not None:
+            if not self._is_guarded and self._adapter is None and part.n_steps is not None:
                 self._final_observations.check(rollout, self.env.num_envs)
             parts.append(rollout)
         if plan.env_seeds:
             position.seed, position.is_seeded = plan.env_seeds[-1], self._is_guarded
         return parts[0] if len(parts) == 1 else in_plan_order(concatenate(parts))
 
+    def _get_ready(self, plan: CollectionPlan, position: EnvPosition) -> None:
+        """Reset the envs, unless the plan can go on from where they stand."""
+        seed = plan.env_seeds[0] if plan.env_seeds else None
+        is_seeded = seed is None or (position.is_seeded and seed == position.seed)
+        # Finishing the episodes that were not kept would double the waste of a wide vector env.
+        has_leftovers = self._adapter is not None and plan.n_steps is None and (position.ages > 0).any()
+        if position.observations is None or not is_seeded or has_leftovers:
+            self.reset(position, seed)
+        if self._adapter is not None:
+            position.ages = np.where(self._adapter.is_resetting, -1, position.ages.clip(min=0))
+        position.is_seeded = False
+
     @contextlib.contextmanager
-    def _seeded_resets(self, plan: CollectionPlan) -> Iterator[Callable[[int, int], None]]:
-        """Yield the function that seeds the resets which the ``VecEnv`` makes itself, as an episode ends."""
+    def _stepping(
+        self, plan: CollectionPlan, listener: Listener | None
+    ) -> Iterator[tuple[Callable[[int, int], None], LocalSteps | None]]:
+        """Yield the function that seeds the resets which follow episodes, and the stepper of a ``DummyVecEnv``."""
         if self._is_local:
-            with sb3_internals.guarded_resets(self.env) as seed_next_resets:
-                yield seed_next_resets
+            keeps_infos = needs_lockstep(self.env) or (listener is not None and listener.hears_steps)
+            with sb3_internals.local_steps(self.env, keeps_infos) as local:
+                yield local.seeds.__setitem__, local
         elif self._is_guarded and plan.env_seeds:
-            yield lambda env, seed: self.env.env_method("seed_next_resets", seed, indices=env)  # type: ignore[misc]
+            yield lambda env, seed: self.env.env_method("seed_next_resets", seed, indices=env), None  # type: ignore[misc]
             self.env.env_method("seed_next_resets", None)
         else:
-            yield lambda env, seed: None
+            yield lambda env, seed: None, None
 
     def _play(
-        self, tracker: EpisodeTracker, actor: Actor, position: EnvPosition, listener: Listener | None
+        self,
+        tracker: EpisodeTracker,
+        actor: Actor,
+        position: EnvPosition,
+        listener: Listener | None,
+        local: LocalSteps | None,
     ) -> Rollout | None:
         env, n_envs, read_masks = self.env, self.env.num_envs, mask_reader(self.env)
         seems_finite = quick_finite_test(env.observation_space, n_envs)
         sample, to_env = tracker.sample, env_action_map(env.action_space, actor.policy.squash_output)
+        step = local.step if local is not None and type(env) is DummyVecEnv else env.step
         on_step = listener.on_step if listener is not None and listener.hears_steps else None
         # Everything that is kept is copied, since an env may write its next step into the same arrays.
         copy = np.array if isinstance(position.observations, np.ndarray) else lambda obs: map_leaves(np.array, obs)
         obs, last_step, proceed = copy(position.observations), tracker.last_step(), True
         self._refuse_non_finite(actor, position, obs, np.zeros(n_envs))
         steps: list[tuple] = []
+        active, n_active, has_changed = tracker.is_busy, 0, True
 
         while proceed and len(steps) < last_step:
+            if has_changed:
+                active = self._active_envs(tracker, len(steps), local)
+                n_active, has_changed = int(np.count_nonzero(active)), bool(self.reset_steps)
             mask_logits = None if read_masks is None else to_mask_logits(read_masks(), env.action_space, n_envs)
             actions = sample(obs, mask_logits)
             clipped_actions = to_env(actions)
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
+            new_obs, rewards, dones, infos = step(clipped_actions)
             rewards, dones = np.array(rewards), np.asarray(dones)
-            position.n_steps += n_envs
+            position.n_steps += n_active
             if not seems_finite(new_obs, rewards):
                 self._refuse_non_finite(actor, position, new_obs, rewards)
             if on_step is not None:
-                result = {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+                result = {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "active": active}
                 proceed = on_step(obs, mask_logits, {"actions": actions, "clipped_actions": clipped_actions, **result})
             steps.append((obs, actions, rewards, mask_logits))
             position.observations = obs = copy(new_obs)
-            if True in dones.tolist():
-                kept = self._end_episodes(tracker, actor, position, len(steps), dones.nonzero()[0].tolist(), infos)
-                last_step = tracker.last_step()
+            if np.count_nonzero(dones):
+                kept = self._end_episodes(tracker, actor, position, len(steps), dones.astype(bool), infos)
+                last_step, has_changed = tracker.last_step(), True
                 if listener is not None and proceed:
                     listener.on_episodes(kept)
 
-        position.ages = len(steps) - tracker.began
+        ages = len(steps) - tracker.began
+        # An env that has waited is at the start of an episode, or where it stood before if it has not played at all.
+        waited = np.where(tracker.began > 0, 0, position.ages)
+        position.ages = np.where(tracker.is_busy, ages, waited) if self._can_wait else ages
         return pack(steps, tracker.finish(len(steps), obs)) if proceed else None
 
+    def _active_envs(self, tracker: EpisodeTracker, step: int, local: LocalSteps | None) -> Array:
+        """True for each env that takes an action at the next step: it is neither resetting nor waiting."""
+        if local is not None and self._can_wait and tracker.plan.n_steps is None:
+            local.play_only(tracker.is_busy)
+            return tracker.is_busy.copy()
+        return tracker.began <= step
+
     def _end_episodes(
-        self, tracker: EpisodeTracker, actor: Actor, position: EnvPosition, step: int, envs: list[int], infos: Any
+        self, tracker: EpisodeTracker, actor: Actor, position: EnvPosition, step: int, dones: Array, infos: Any
     ) -> list[dict[str, Any]]:
         """Tell the tracker of the envs whose episodes have ended, and return the infos of those that are kept."""
         kept = []
-        for env in envs:
+        tracker.began[dones & ~tracker.is_busy] = step + self.reset_steps
+        for env in np.flatnonzero(dones & tracker.is_busy).tolist():
             info, final = infos[env], take(position.observations, env)
             # As in SB3, an episode with no final observation to bootstrap from counts as terminated.
             truncated = info.get("terminal_observation") is not None and bool(info.get("TimeLimit.truncated"))
@@ -158,7 +199,7 @@ class Collector:
                 if tracker.plan.n_steps is not None and not is_finite(final):
                     finals = map_leaves(lambda values: values[None], final)
                     if not can_read(actor.policy, finals):
-                        refuse_non_finite("final observation", finals, position.n_steps, first_env=env)
+                        refuse_non_finite("final observation", finals, position.n_steps, self.first_env + env)
             kept += [info] * (env in tracker.playing)
             tracker.end_episode(env, step, truncated, final)
         return kept
@@ -176,21 +217,9 @@ class Collector:
             # VecNormalize spreads one env's NaN over all of them, so look at what it was given first.
             suspects = [("observation", wrapper.old_obs), ("reward", wrapper.old_reward), *suspects]
         for kind, values in suspects:
-            refuse_non_finite(kind, values, position.n_steps)
+            refuse_non_finite(kind, values, position.n_steps, self.first_env)
 
 
 def _in_the_form_of(like: Array, values: Any) -> Array:
     """A ``VecEnv`` gives the final observation as the env did, which may be a list or of another precision."""
     return np.array(values, dtype=like.dtype).reshape(like.shape)
-
-
-def _one_episode_each(plan: CollectionPlan) -> Sequence[CollectionPlan]:
-    """The plan in rounds, for a ``VecEnv`` that can be seeded only by resetting all its envs."""
-    assert plan.perturbations is not None
-    return [
-        plan._replace(
-            episodes=[episodes[turn : turn + 1] for episodes in plan.episodes],
-            perturbations=plan.perturbations._replace(env_seeds=[plan.env_seeds[turn // 2]]),
-        )
-        for turn in range(max(map(len, plan.episodes)))
-    ]

@@ -3,11 +3,25 @@
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecTransposeImage
+
+from sb3_pg_extras.collection.vector_envs import adapter_in
+
+
+class RemoteEnvs(VecEnv):
+    """A ``VecEnv`` whose envs can each follow a plan where they live, with no round trip for each step."""
+
+    @abstractmethod
+    def call_each(self, function: Callable[..., Any], shared: Any, own: Sequence[Any]) -> list[Any]:
+        """For each env i, ``function(a DummyVecEnv of that env alone, shared, own[i])``, run where the env is.
+
+        An env that has lost its episode along with its process says so in ``needs_reset``.
+        """
 
 
 class GuardedResets(gym.Wrapper):
@@ -37,10 +51,19 @@ def is_wrapped(env: VecEnv, wrapper_class: type[gym.Wrapper]) -> bool:
     return False
 
 
+def needs_lockstep(env: VecEnv) -> bool:
+    """Whether a wrapper may keep state from step to step, as ``VecNormalize`` does, and so must see every env's."""
+    while type(env) is VecTransposeImage:
+        env = env.venv
+    return isinstance(env, VecEnvWrapper)
+
+
 def registered_id(env: VecEnv, if_unknown: str | None) -> str | None:
     """The Gymnasium id of the envs inside, or None if they were not made from one."""
     # Asking a worker process for a spec that it cannot pickle would kill it.
     inner = env.unwrapped
+    if (adapter := adapter_in(env)) is not None:
+        return getattr(getattr(adapter.env, "spec", None), "id", None)
     return getattr(inner.envs[0].unwrapped.spec, "id", None) if isinstance(inner, DummyVecEnv) else if_unknown
 
 
@@ -62,7 +85,9 @@ def mask_reader(env: VecEnv) -> Callable[[], Any] | None:
         if inspect.getattr_static(layer, "action_masks", None) is not None:
             return lambda: _call_if_method(layer.action_masks)
         layer = vars(layer).get("venv")
-    if isinstance(env.unwrapped, SubprocVecEnv):
+    if (adapter := adapter_in(env)) is not None:
+        return adapter.mask_reader()
+    if isinstance(env.unwrapped, SubprocVecEnv | RemoteEnvs):
         # Asking for the method itself would pickle the whole env, which can kill its process.
         return (lambda: env.env_method("action_masks")) if env.has_attr("action_masks") else None
     try:

@@ -1,35 +1,56 @@
 """What to collect, as plain data that can be sent to another process."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from sb3_pg_extras.maths import Array
 
+NoiseKind = Literal["normal", "signs", "coordinate"]
 
-class Perturbations(NamedTuple):
+
+@dataclass(frozen=True)
+class Perturbations:
     """Mirrored pairs of weight vectors. Episode 2m is played with ``θ + σε_m``, and episode 2m + 1 with ``θ − σε_m``.
 
-    :param noise: ε, one row a pair, with a column for each weight that is perturbed
-    :param scale: σ, as one number or one for each of those weights
+    Each ε_m follows from the seed and m, so a worker process is sent the seed and makes only the ones that it needs.
+
+    :param kind: each entry of ε is standard normal, or is ±1; or ε_m is the m-th unit vector
+    :param pairs: the numbers m
+    :param scale: σ, as one number or one for each weight that is perturbed
     :param perturbed: for each of the actor's weights, whether it is perturbed
     :param deterministic: whether the episodes take the likeliest action
-    :param env_seeds: with common random numbers, env i starts both episodes of its k-th pair from the seed
-        ``env_seeds[k] + i``. One more seed follows, for the first pairs of the next plan. Without them, it is empty.
     """
 
-    noise: Array
+    kind: NoiseKind
+    seed: int
+    pairs: range
     scale: Array | float
     perturbed: Array
     deterministic: bool
-    env_seeds: Sequence[int] = ()
+
+    @functools.cached_property
+    def noise(self) -> Array:
+        """ε, one row a pair, with a column for each weight that is perturbed."""
+        noise = np.zeros((len(self.pairs), self.perturbed.sum()), np.float32 if self.kind == "normal" else np.int8)
+        for row, pair in zip(noise, self.pairs, strict=True):
+            rng = np.random.default_rng([self.seed, pair])
+            if self.kind == "normal":
+                rng.standard_normal(dtype=np.float32, out=row)
+            elif self.kind == "signs":
+                row[:] = rng.integers(2, size=len(row), dtype=np.int8) * 2 - 1
+            else:
+                row[pair] = 1
+        return noise
 
     def weights(self, theta: Array, episode: int) -> Array:
         """The weights that play an episode."""
         pair, is_mirror = divmod(episode, 2)
         change = np.zeros(len(theta))
-        change[self.perturbed] = self.scale * self.noise[pair]
+        change[self.perturbed] = self.scale * self.noise[self.pairs.index(pair)].astype(float)
         return theta - change if is_mirror else theta + change
 
 
@@ -42,6 +63,8 @@ class CollectionPlan(NamedTuple):
     :param max_episode_length: a whole episode that lasts longer is an error
     :param sde_period: under gSDE, the env steps between draws of its noise; -1 draws it once
     :param perturbations: the weights for each episode, if they are not the actor's own
+    :param env_seeds: with common random numbers, env i starts both episodes of its k-th pair from the seed
+        ``env_seeds[k] + i``. One more seed follows, for the first pairs of the next plan. Without them, it is empty.
     """
 
     seed: int
@@ -50,11 +73,28 @@ class CollectionPlan(NamedTuple):
     max_episode_length: int = 0
     sde_period: int = -1
     perturbations: Perturbations | None = None
+    env_seeds: Sequence[int] = ()
 
-    @property
-    def env_seeds(self) -> Sequence[int]:
-        """Those of the perturbations, if there are any."""
-        return () if self.perturbations is None else self.perturbations.env_seeds
+    def for_env(self, env: int) -> "CollectionPlan":
+        """One env's part, as a plan for that env alone, with action noise of its own."""
+        perturbations = self.perturbations
+        return self._replace(
+            seed=draw_seed(np.random.default_rng([self.seed, env])),
+            episodes=self.episodes[env : env + 1],
+            perturbations=perturbations
+            and replace(perturbations, pairs=perturbations.pairs[env :: len(self.episodes)]),
+            env_seeds=[seed + env for seed in self.env_seeds],
+        )
+
+    def in_rounds(self) -> list["CollectionPlan"]:
+        """Plans of one episode an env, for envs that can be seeded only by resetting all of them."""
+        return [
+            self._replace(
+                episodes=[episodes[turn : turn + 1] for episodes in self.episodes],
+                env_seeds=[self.env_seeds[turn // 2]],
+            )
+            for turn in range(max(map(len, self.episodes)))
+        ]
 
 
 def draw_seed(rng: np.random.Generator) -> int:

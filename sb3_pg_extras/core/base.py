@@ -29,8 +29,10 @@ from sb3_pg_extras.collection.buffer import BufferRecord, fill_buffer, read_batc
 from sb3_pg_extras.collection.collector import Collector, EnvPosition
 from sb3_pg_extras.collection.envs import mask_reader, registered_id, try_to_seed
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
+from sb3_pg_extras.collection.remote import make_collector
 from sb3_pg_extras.collection.rollouts import concatenate
 from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
+from sb3_pg_extras.collection.vector_envs import as_vec_env
 from sb3_pg_extras.core import annotations, arguments
 from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
 from sb3_pg_extras.core.arguments import PolicyName
@@ -56,7 +58,7 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``, or a subclass of
         ``ActorCriticPolicy``
-    :param env: an env, a ``VecEnv`` or a Gymnasium id. If it has ``action_masks()``, they are obeyed.
+    :param env: an env, a ``VecEnv``, a Gymnasium vector env or an id. If it has ``action_masks()``, they are obeyed.
     :param gamma: the discount
     :param normalize_observations: whether the policy carries running statistics of its non-image Box observations.
         ``"auto"`` says yes, unless a features extractor or a policy subclass of yours reads them. What the env's
@@ -82,6 +84,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     training_state: TrainingState
     _restore_point: RestorePoint | None = None
 
+    #: The batch size, if it was chosen to suit the number of envs. ``load`` then chooses it again.
+    default_sizes: dict[str, int]
     #: What the env was registered as, if that is known.
     env_id: str | None = None
     #: As yaml, the modules, keywords and wrappers that ``sb3-pg train`` made the env with.
@@ -101,7 +105,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     first_layer_scale: ClassVar[float] = 1.0
 
     # Defaults for the methods whose constructors lack these arguments.
-    n_steps, gae_lambda, ent_coef = 1, 1.0, 0.0
+    n_steps: Any = 1
+    gae_lambda, ent_coef = 1.0, 0.0
     discount_scores = normalize_gradient = True
     deterministic = common_random_numbers = False
 
@@ -122,6 +127,10 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         """Fit the critic, if the method has one, and return what to log."""
+        return {}
+
+    def default_batch_size(self) -> dict[str, int]:
+        """What None stands for in the argument that sets the size of a batch, with this number of envs."""
         return {}
 
     def default_learning_rate(self) -> float | None:
@@ -162,7 +171,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         arguments.refuse_unknown(type(self).__name__, unknown, self.argument_names() - unknown.keys())
         building.check_policy(policy, self.policy_aliases)
         if env is not None:
-            env = maybe_make_env(env, verbose)
+            env = as_vec_env(maybe_make_env(env, verbose))
             check_supported(env.observation_space, env.action_space)
         self.normalize_observations = normalize_observations
         self.action_center, self.action_scale = action_center, action_scale
@@ -223,8 +232,10 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         """Build the policy and the buffer. After a ``load``, the zip's entries are the model's attributes by now."""
-        self.check_arguments()
         entries = vars(self)
+        self.default_sizes = {name: size for name, size in self.default_batch_size().items() if entries[name] is None}
+        entries.update(self.default_sizes)
+        self.check_arguments()
         if isinstance(entries.get("training_state"), dict):
             self.training_state = TrainingState(**entries["training_state"])
         self._live.position.ages = np.array(entries.pop("episode_ages", 0))
@@ -270,6 +281,10 @@ class PolicyGradient(OnPolicyAlgorithm):
                 self.env.seed(draw_seed(state.random_stream("env")))
         self.training_state, self._live.probe_stream = state, state.random_stream("probe")
 
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return OnPolicyAlgorithm._wrap_env(as_vec_env(env), verbose, monitor_wrapper)
+
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
         env, own = self._wrap_env(env, self.verbose), self._vec_normalize_statistics()
@@ -309,14 +324,19 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def learn(
         self,
-        total_timesteps: int = 100_000,
+        total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """As in SB3. After an exception or Ctrl-C the model holds its last complete update, and can go on."""
+        """As in SB3. After an exception or Ctrl-C the model holds its last complete update, and can go on.
+
+        :param total_timesteps: None takes 100,000, or 5,000 for each env if that is more
+        """
+        if total_timesteps is None:
+            total_timesteps = max(100_000, 5_000 * self.n_envs)
         grad_enabled, given_policy = th.is_grad_enabled(), self.policy
         self._ready_env()
         try:
@@ -419,15 +439,16 @@ class PolicyGradient(OnPolicyAlgorithm):
             parts.append(part)
         rollout = concatenate(parts)
         self.policy.needs_masks = rollout.mask_logits is not None
+        n_columns = None if plan.n_steps is None or self._collector().reset_steps else self.n_envs
         buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
         with blas_threads(self.policy):
-            self._live.record = fill_buffer(buffer, plan, rollout, actor, self.has_critic)
+            self._live.record = fill_buffer(buffer, plan, rollout, n_columns, actor, self.has_critic)
         return self._live.record
 
     def _collector(self) -> Collector:
         assert self.env is not None
         if self._live.collector is None or self._live.collector.env is not self.env:
-            self._live.collector = Collector(self.env)
+            self._live.collector = make_collector(self.env)
         return self._live.collector
 
     def _position(self) -> EnvPosition:
@@ -559,7 +580,8 @@ class PolicyGradient(OnPolicyAlgorithm):
         archive = Archive(path)
         loading.refuse_other_algorithm(archive, cls)
         loading.refuse_policy_changes(archive, kwargs)
-        changes = {arguments.attribute_of(name): value for name, value in kwargs.items()}
+        changes = loading.sizes_to_choose_again(archive, custom_objects or {})
+        changes |= {arguments.attribute_of(name): value for name, value in kwargs.items()}
         replacements = loading.replacements(archive, custom_objects or {})
         wrapped = None if env is None else loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
         with loading.nothing_missing(archive):

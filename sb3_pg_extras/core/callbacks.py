@@ -85,21 +85,17 @@ class CallbackListener:
     def __init__(self, model: Any, callback: BaseCallback, position: EnvPosition) -> None:
         self.model, self.callback, self.position = model, callback, position
         self.hears_steps = not getattr(callback, "is_empty", False)
-        self.first_step = position.n_steps
+        self.first_step, self.n_steps = position.n_steps, 0
         self.latest: tuple = ()
         self.locals = callback.locals if isinstance(callback.locals, StepLocals) else None
         if self.locals is not None:
             self.locals.forget()
             self.locals.compute = self._on_demand
 
-    @property
-    def n_steps(self) -> int:
-        """The steps that each env has taken in this rollout."""
-        return (self.position.n_steps - self.first_step) // self.model.n_envs
-
     def on_step(self, observations: Observations, mask_logits: Array | None, step: dict[str, Any]) -> bool:
         model, self.latest = self.model, (observations, step["actions"], mask_logits)
-        model.num_timesteps, model._last_obs, step["n_steps"] = self.position.n_steps, observations, self.n_steps - 1
+        model.num_timesteps, model._last_obs, step["n_steps"] = self.position.n_steps, observations, self.n_steps
+        self.n_steps += 1
         if self.locals is None:
             step.update(self._on_demand())
         elif self.locals.filled:
@@ -120,7 +116,9 @@ class CallbackListener:
         if self.locals is not None:
             self.locals.forget()
         values = th.tensor(record.last_values[:, None], device=self.model.device)
-        self.callback.update_locals({"values": values, "dones": record.dones, "n_steps": self.n_steps})
+        self.callback.update_locals(
+            {"values": values, "dones": record.dones, "n_steps": self.n_steps or record.plan.n_steps}
+        )
         self.callback.on_rollout_end()
 
     @th.no_grad()

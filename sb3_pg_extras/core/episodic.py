@@ -1,6 +1,8 @@
 """Methods that learn from whole episodes."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
@@ -9,11 +11,16 @@ from typing_extensions import Unpack
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
 from sb3_pg_extras.core.annotations import Count, Rate, Share
-from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
+from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
 
 #: The default of ``max_episode_length``: above the 27,000 steps of an Atari episode, and reached in seconds.
 MAX_EPISODE_LENGTH = 50_000
+
+
+def default_episodes(least: int, n_envs: int) -> int:
+    """At least so many, with the same number for each env. It stops at what a regression over episodes can take."""
+    return min(math.ceil(least / n_envs) * n_envs, MAX_DENSE)
 
 
 class EpisodicAlgorithm(PolicyGradient):
@@ -22,7 +29,7 @@ class EpisodicAlgorithm(PolicyGradient):
     A subclass writes :meth:`estimate`; the step is then the optimiser's.
 
     :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
-    :param n_episodes: the episodes in a batch, over all envs
+    :param n_episodes: the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     """
 
@@ -31,13 +38,17 @@ class EpisodicAlgorithm(PolicyGradient):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = None,
-        n_episodes: Count = 10,
+        n_episodes: Count | None = None,
         gamma: Share = 1.0,
         max_episode_length: Count = MAX_EPISODE_LENGTH,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
-        self.n_episodes, self.max_episode_length = n_episodes, max_episode_length
+        self.n_episodes: Any = n_episodes
+        self.max_episode_length = max_episode_length
         super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
+
+    def default_batch_size(self) -> dict[str, int]:
+        return {"n_episodes": default_episodes(10, self.n_envs)}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         episodes = share_episodes(self.n_episodes, self.n_envs, rng)

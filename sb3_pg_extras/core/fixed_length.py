@@ -1,6 +1,7 @@
 """Methods that learn from fixed-length rollouts."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
@@ -19,12 +20,20 @@ from sb3_pg_extras.maths.returns import centred, spread
 
 # Advantages that spread by less than this share of one step's reward may be nothing but the critic's errors.
 _CRITIC_ERRORS = 0.25
+# With fewer steps from each env, advantages would rest almost wholly on the critic.
+_FEWEST_STEPS = 16
 
 
 class FixedLengthAlgorithm(PolicyGradient):
     """The base of a method whose batch is ``n_steps`` from each env. At a time limit it bootstraps."""
 
     bootstraps = True
+    #: The default of ``n_steps`` with up to four envs.
+    usual_n_steps: ClassVar[int] = 2048
+
+    def default_batch_size(self) -> dict[str, int]:
+        """More than four envs share the batch that four would collect, so that updates do not become rare."""
+        return {"n_steps": max(min(self.usual_n_steps, 4 * self.usual_n_steps // self.n_envs), _FEWEST_STEPS)}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
@@ -40,6 +49,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     A subclass writes :meth:`estimate`; the step is then the optimiser's.
 
     :param learning_rate: the optimiser's, or a schedule
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
     :param batch_size: the size of the critic's minibatches
     :param n_critic_updates: the critic's passes over each batch
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
@@ -56,7 +66,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         policy: PolicyName,
         env: GymEnv | str,
         learning_rate: Rate | None = 1e-3,
-        n_steps: Count = 2048,
+        n_steps: Count | None = None,
         batch_size: Count = 128,
         gamma: Share = 0.99,
         n_critic_updates: CountOrZero = 10,

@@ -1,17 +1,17 @@
 """Methods that learn from episodes under perturbed weights."""
 
 import warnings
-from abc import abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.collection.plans import CollectionPlan, Perturbations, draw_seed, share_pairs
+from sb3_pg_extras.collection.plans import CollectionPlan, NoiseKind, Perturbations, draw_seed, share_pairs
 from sb3_pg_extras.collection.vec_normalize import normalized_members
 from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.episodic import default_episodes
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
 from sb3_pg_extras.policies.spaces import Observations, take
@@ -31,7 +31,7 @@ class PerturbationAlgorithm(PolicyGradient):
     A subclass takes the attributes below as arguments; :class:`FDPG` describes them.
     """
 
-    n_delta: int
+    n_delta: Any
     n_top: int | None
     alive_bonus_offset: float
     max_episode_length: int
@@ -53,9 +53,12 @@ class PerturbationAlgorithm(PolicyGradient):
         """A policy that was trained without noise acts without it: its probabilities were never learned."""
         return super().predict(observation, state, episode_start, deterministic or self.deterministic, action_masks)
 
-    @abstractmethod
-    def draw_noise(self, rng: np.random.Generator, n_weights: int) -> Array:
-        """ε, one row a pair."""
+    def default_batch_size(self) -> dict[str, int]:
+        return {"n_delta": default_episodes(8, self.n_envs)}
+
+    def noise_kind(self) -> NoiseKind:
+        """How each ε is drawn."""
+        return "normal"
 
     def noise_scale(self) -> Array | float:
         """σ."""
@@ -76,21 +79,17 @@ class PerturbationAlgorithm(PolicyGradient):
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         perturbed = self.perturbed(actor)
-        noise = self.draw_noise(rng, int(perturbed.sum()))
-        episodes, seeds = share_pairs(len(noise), self.n_envs), []
+        n_pairs = int(perturbed.sum()) if self.noise_kind() == "coordinate" else self.n_delta
+        episodes, seeds = share_pairs(n_pairs, self.n_envs), []
         if self.common_random_numbers:
             seeds = [draw_seed(rng) for _ in range(len(episodes[0]) // 2 + 1)]
             # The envs have started their next episodes already, from a seed that the last plan gave them.
             seeds[0] = seeds[0] if (started_from := self._position().seed) is None else started_from
-        perturbations = Perturbations(noise, self.noise_scale(), perturbed, self.deterministic, seeds)
-        return [
-            CollectionPlan(
-                draw_seed(rng),
-                episodes=episodes,
-                max_episode_length=self.max_episode_length,
-                perturbations=perturbations,
-            )
-        ]
+        pairs = Perturbations(
+            self.noise_kind(), draw_seed(rng), range(n_pairs), self.noise_scale(), perturbed, self.deterministic
+        )
+        plan = CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)
+        return [plan._replace(perturbations=pairs, env_seeds=seeds)]
 
     def train(self) -> None:
         # VecNormalize's statistics move between the two episodes of a pair, so there equal starts look different.

@@ -65,6 +65,14 @@ class DenseNet:
                 activations[-1] += bias
         return activations
 
+    def forward_each(self, layers: list[Layer], inputs: Array) -> Array:
+        """The outputs of a population: row i of the inputs goes through the network with the i-th weights."""
+        for index, (weights, bias) in enumerate(layers):
+            inputs = np.matmul(weights, (self.activation.apply(inputs) if index else inputs)[:, :, None])[:, :, 0]
+            if bias is not None:
+                inputs += bias
+        return inputs
+
     def slopes(self, activations: list[Array]) -> list[Array]:
         """The activation's derivative at each hidden layer."""
         return [self.activation.slope(hidden) for hidden in activations[1:-1]]

@@ -36,6 +36,12 @@ def refuse_policy_changes(archive: Archive, arguments: dict[str, Any]) -> None:
         raise ValueError(f"{name} is part of the saved policy, and another would change its actions: leave it out")
 
 
+def sizes_to_choose_again(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:
+    """None for a batch size that is still the default for the saved number of envs, since that number may change."""
+    defaults = archive.data.get("default_sizes", {})
+    return {name: None for name, size in defaults.items() if archive.data[name] == size and name not in custom_objects}
+
+
 def replacements(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:
     """What to use in place of the zip's own entries."""
     archive.refuse_foreign_code(custom_objects)

@@ -1,0 +1,1 @@
+"""Envs that live in worker processes, on this machine or on a Dask cluster."""
