@@ -61,3 +61,11 @@ class SavedSchedule(dict[str, Any]):
 
     def __call__(self, progress_remaining: float) -> float:
         return self.function(progress_remaining)
+
+
+def linear_start(text: str) -> float | None:
+    """The x of ``"lin_x"``, or None for any other text."""
+    try:
+        return float(text.removeprefix("lin_")) if text.startswith("lin_") else None
+    except ValueError:
+        return None

@@ -1,13 +1,14 @@
 """Yaml configs, run folders and evaluation: the ``sb3-pg`` command as Python functions."""
 
-from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model
-from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed, resolve_config
-from sb3_pg_extras.experiments.evaluation import Episodes, evaluate, run_episodes
-from sb3_pg_extras.experiments.folders import RunFolder
-from sb3_pg_extras.experiments.saved import ModelFile
-from sb3_pg_extras.experiments.starts import resolve_start
-from sb3_pg_extras.experiments.training import TrainedRun, TrainOptions, train
-from sb3_pg_extras.experiments.zoo import register_with_zoo
+from sb3_pg_extras.experiments.config.run_config import RunConfig, evaluation_seed, resolve_config
+from sb3_pg_extras.experiments.runs.building import make_callbacks, make_env, make_model
+from sb3_pg_extras.experiments.runs.evaluation import Episodes, evaluate, run_episodes
+from sb3_pg_extras.experiments.runs.resuming import resolve_start
+from sb3_pg_extras.experiments.runs.training import TrainedRun, TrainOptions, train
+from sb3_pg_extras.experiments.sb3_internals import close_env
+from sb3_pg_extras.experiments.storage.folders import RunFolder
+from sb3_pg_extras.experiments.storage.saved import ModelFile
+from sb3_pg_extras.experiments.zoo.registration import register_with_zoo
 
 __all__ = [
     "Episodes",

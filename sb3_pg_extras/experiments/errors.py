@@ -1,8 +1,7 @@
-"""The parts of an error message: where the input came from, and what was probably meant."""
+"""The parts of an error message: where the bad input came from, and what to do about it."""
 
-import difflib
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType, UnionType
 
@@ -13,24 +12,12 @@ _REQUIREMENTS = {
     "sb3_contrib": "sb3-contrib",
     "tensorboard": "tensorboard",
 }
+#: The exceptions whose messages are written for users, and so need neither their type nor a traceback.
+USER_ERRORS = (ValueError, OSError, ImportError)
 
 
 class EntryError(ValueError):
     """A config file's entry does not fit the algorithm."""
-
-
-def nearest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Return the choice that is spelled most like ``word``, whatever the case, or None if none is close."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[matches[0]] if matches else None
-
-
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """Return the remedy for an unknown word: the nearest choice, or else all of them."""
-    choices = sorted(choices)
-    match = nearest(word, choices)
-    return f"did you mean {match!r}?" if match else f"choose from {', '.join(choices) or 'nothing: it takes none'}"
 
 
 def expect(name: str, value: object, kind: type | UnionType, remedy: str) -> None:
@@ -41,9 +28,9 @@ def expect(name: str, value: object, kind: type | UnionType, remedy: str) -> Non
 
 
 def describe(error: BaseException) -> str:
-    """Return an exception as one line, with its type unless it is one that is raised with a message for users."""
+    """Return an exception as one line, with its type unless it is one of the ``USER_ERRORS``."""
     text = " ".join(str(error).split())
-    if text and isinstance(error, (ValueError, OSError, ImportError)):
+    if text and isinstance(error, USER_ERRORS):
         return text
     return f"{type(error).__name__}: {text}".removesuffix(": ")
 

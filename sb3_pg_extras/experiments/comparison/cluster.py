@@ -62,13 +62,16 @@ def _run_in_child(job: Job) -> Run | Failure:
     """
     distributed = require("distributed")
     dask_worker = distributed.get_worker()
-    task = dask_worker.state.tasks[dask_worker.get_current_task()]
-    # A daemon, as Dask's workers are, may have no children lest they be orphaned. Ours end with their parent.
+    task, client = dask_worker.get_current_task(), distributed.get_client()
+    # Dask's workers are daemons, which Python forbids to have children that could be orphaned. Ours exit with their
+    # parent, so the ban can be lifted.
     if multiprocessing.current_process().daemon:
         multiprocessing.current_process().daemon = False
     with closing(Worker()) as worker:
         worker.submit(job)
         while not worker.connection.poll(0.5):
-            if task.state == "cancelled" or dask_worker.status.name in ("closing", "closed"):
+            is_closing = dask_worker.status.name in ("closing", "closed")
+            # The scheduler stops listing a task once no client waits for it.
+            if is_closing or task not in client.processing(dask_worker.address)[dask_worker.address]:
                 raise distributed.Reschedule
         return worker.outcome()

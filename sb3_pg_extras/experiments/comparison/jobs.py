@@ -4,8 +4,7 @@ import hashlib
 import json
 import math
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -14,14 +13,16 @@ from statistics import fmean
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
-from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model
 from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
 from sb3_pg_extras.experiments.comparison.software import software
-from sb3_pg_extras.experiments.config import RunConfig, evaluation_seed
-from sb3_pg_extras.experiments.evaluation import run_episodes
-from sb3_pg_extras.experiments.yaml_files import dump_yaml
+from sb3_pg_extras.experiments.config.hyperparams import without
+from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
+from sb3_pg_extras.experiments.config.run_config import RunConfig, evaluation_seed
+from sb3_pg_extras.experiments.config.yaml_files import dump_yaml
+from sb3_pg_extras.experiments.runs.building import make_callbacks, make_model, open_env
+from sb3_pg_extras.experiments.runs.evaluation import run_on_new_env
 
-# A worker goes on with the code that it has imported, whatever happens to the files afterwards.
+# A worker keeps running the code that it imported even if the files are edited, so it reads each file only once.
 _read_once = cache(Path.read_bytes)
 
 
@@ -53,7 +54,7 @@ class Job:
     @property
     def settings(self) -> str:
         """The config as JSON, without the seed."""
-        return json.dumps({key: value for key, value in self.config.to_dict().items() if key != "seed"}, sort_keys=True)
+        return json.dumps(without(self.config.to_dict(), ["seed"]), sort_keys=True)
 
 
 class LearningCurve(BaseCallback):
@@ -62,7 +63,7 @@ class LearningCurve(BaseCallback):
 
     Points fall at the ends of rollouts: within a batch, the episodes that end first are the short ones.
 
-    :param budget: The steps over which to spread ``CURVE_POINTS`` points
+    :param budget: The env steps over which to spread ``CURVE_POINTS`` points
     """
 
     def __init__(self, budget: int) -> None:
@@ -74,7 +75,7 @@ class LearningCurve(BaseCallback):
         self.next_steps = budget / CURVE_POINTS
 
     def _on_step(self) -> bool:
-        # The buffer is a window, which a single rollout can overrun.
+        # The buffer keeps only the latest episodes, and one rollout may end more, so it is read at every env step.
         episodes = self.model.ep_info_buffer
         if episodes and episodes[-1] is not self.newest:
             self.returns += [info["r"] for info in takewhile(lambda info: info is not self.newest, reversed(episodes))]
@@ -100,19 +101,16 @@ class LearningCurve(BaseCallback):
 
 def execute(job: Job) -> Run:
     """Train a job in this process and score its final policy."""
-    _check_software(job)
+    _check_software(job, run := resolve_run(job.config))
     config, budget = job.config, job.config.hyperparams["n_timesteps"]
-    with ExitStack() as envs:
-        envs.callback(close_env, env := make_env(config))
-        model, callbacks = make_model(config, env), make_callbacks(config)
+    with open_env(run) as env:
+        model, callbacks = make_model(run, env), make_callbacks(run)
         # SB3's own logger would leave a folder in the temporary directory for each run.
         model.set_logger(Logger(None, []))
         curve = LearningCurve(budget)
         model.learn(budget, callback=[curve, *callbacks])
         seconds = round(time.perf_counter() - curve.start, 4)
-        seed = evaluation_seed(config)
-        envs.callback(close_env, env := make_env(replace(config, seed=seed), training=False))
-        score = run_episodes(model, env, job.eval_episodes, seed).mean_return
+        score = run_on_new_env(model, run.for_evaluation(), job.eval_episodes).mean_return
     if not math.isfinite(score):
         raise ValueError(f"the final policy's return is {score}; check the env's rewards")
     return Run(
@@ -131,10 +129,10 @@ def execute(job: Job) -> Run:
     )
 
 
-def _check_software(job: Job) -> None:
+def _check_software(job: Job, run: ResolvedRun) -> None:
     """Refuse to make a result that would be filed under versions other than its own."""
-    found = software(job.config, _read_once)
-    # A file that the config names may be one that the env writes to, which then differs by now.
+    found = software(run, _read_once)
+    # The env may write to a file that the config names, so the digest of the inputs is allowed to have changed.
     for name in sorted((found.keys() | job.versions.keys()) - {"inputs"}):
         if found.get(name) != job.versions.get(name):
             raise ValueError(

@@ -2,20 +2,21 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
-from sb3_pg_extras.experiments.building import close_env, make_callbacks, make_env, make_model
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
-from sb3_pg_extras.experiments.config import RunConfig, resolve_config
-from sb3_pg_extras.experiments.errors import EntryError, blame, expect, suggestion
-from sb3_pg_extras.experiments.hyperparams import RUN_KEYS
-from sb3_pg_extras.experiments.names import algorithm_class, canonical_algo, keywords, split_env
+from sb3_pg_extras.experiments.config.hyperparams import RUN_KEYS, only
+from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, keywords, split_env
+from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
+from sb3_pg_extras.experiments.config.run_config import RunConfig, resolve_config
+from sb3_pg_extras.experiments.errors import EntryError, blame, expect
+from sb3_pg_extras.experiments.runs.building import make_callbacks, make_model, open_env
+from sb3_pg_extras.hints import suggestion
 from sb3_pg_extras.registry import ALGORITHMS
 
 logger = logging.getLogger(__name__)
@@ -60,8 +61,7 @@ def share_settings(
     A hyperparameter goes to the algorithms that take it. A file is never split: half of a tuned config is not tuned.
     """
     labels = [contender.label for contender in contenders]
-    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
-        raise ValueError(f"{repeated[0]} is given twice; keep one, or in Python give each Contender a name")
+    _refuse_repeats(labels, "keep one, or in Python give each Contender a name")
     listed = [keywords(algorithm_class(canonical_algo(contender.algo))) for contender in contenders]
     taken = [{*RUN_KEYS, *(hyperparams if names is None else names)} for names in listed]
     for key in hyperparams:
@@ -80,8 +80,7 @@ def share_settings(
             raise ValueError(
                 f"{contender.label} is given both --defaults and the config {contender.conf_file}; drop one"
             )
-        fitting = {key: value for key, value in hyperparams.items() if key in keys}
-        shared.append(replace(contender, hyperparams={**fitting, **contender.hyperparams}))
+        shared.append(replace(contender, hyperparams={**only(hyperparams, keys), **contender.hyperparams}))
     return shared
 
 
@@ -97,38 +96,39 @@ def plan(
     :param eval_episodes: The episodes that score a final policy
     :param settings: Keywords of ``resolve_config`` that are the same for all
     """
-    ids = Counter(split_env(env)[0] for env in envs)
-    if repeated := [env for env, times in ids.items() if times > 1]:
-        raise ValueError(f"{repeated[0]} is given twice; keep one")
+    _refuse_repeats([split_env(env)[0] for env in envs], "keep one")
     jobs = []
     for env in envs:
-        configs = [_resolve(contender, env, contenders, seed=seeds[0], **settings) for contender in contenders]
-        for contender, config in zip(contenders, configs, strict=True):
+        runs = [resolve_run(_config(contender, env, contenders, seed=seeds[0], **settings)) for contender in contenders]
+        for contender, run in zip(contenders, runs, strict=True):
+            with blame(f"{contender.label} on {env}"), open_env(run) as trial_env:
+                make_model(run, trial_env)
+                make_callbacks(run)
             with blame(f"{contender.label} on {env}"):
-                _build(config)
-                config.check_recordable()
-                job = Job(contender.label, config, eval_episodes, software(config))
+                run.config.check_recordable()
+                versions = software(run)
             with blame(f"{contender.label} on {env}: its settings are recorded, so use only numbers, text and lists"):
-                json.dumps(config.to_dict(), sort_keys=True)
-            jobs += [replace(job, config=replace(config, seed=seed)) for seed in seeds]
-        _warn_if_unfair(configs, env)
+                json.dumps(run.config.to_dict(), sort_keys=True)
+            jobs += [Job(contender.label, replace(run.config, seed=seed), eval_episodes, versions) for seed in seeds]
+        _warn_if_unfair(runs, env)
     return jobs
 
 
-def _warn_if_unfair(configs: Sequence[RunConfig], env: str) -> None:
-    if len({config.hyperparams["n_timesteps"] for config in configs}) > 1:
+def _refuse_repeats(names: Sequence[str], remedy: str) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{repeated[0]} is given twice; {remedy}")
+
+
+def _warn_if_unfair(runs: Sequence[ResolvedRun], env: str) -> None:
+    if len({run.config.hyperparams["n_timesteps"] for run in runs}) > 1:
         logger.warning("The budgets on %s differ between the algorithms; -n gives them all the same one", env)
-    perturbing: set[Any] = set()
-    others: set[Any] = set()
-    for config in configs:
-        rates = perturbing if issubclass(algorithm_class(config.algo), PerturbationAlgorithm) else others
-        rates.add(config.hyperparams.get("learning_rate"))
-    if perturbing & others - {None}:
+    rates = {(issubclass(run.algorithm, PerturbationAlgorithm), run.arguments.get("learning_rate")) for run in runs}
+    if any(perturbs and rate is not None and (False, rate) in rates for perturbs, rate in rates):
         remedy = "give each its own, with --hyperparams ALGO=learning_rate:VALUE"
         logger.warning("FDPG and PGPE need a far larger learning_rate than the other algorithms; %s", remedy)
 
 
-def _resolve(contender: Contender, env: str, everyone: Sequence[Contender], **settings: Any) -> RunConfig:
+def _config(contender: Contender, env: str, everyone: Sequence[Contender], **settings: Any) -> RunConfig:
     settings |= _CLASS_DEFAULTS if contender.defaults else {"conf_file": contender.conf_file}
     try:
         return resolve_config(contender.algo, env, hyperparams=contender.hyperparams, **settings)
@@ -137,12 +137,3 @@ def _resolve(contender: Contender, env: str, everyone: Sequence[Contender], **se
         if contender.conf_file and is_shared:
             raise ValueError(f"{error} (--conf-file ALGO=FILE gives a file to one algorithm alone)") from error
         raise
-
-
-def _build(config: RunConfig) -> None:
-    env = make_env(config)
-    try:
-        make_model(config, env)
-        make_callbacks(config)
-    finally:
-        close_env(env)

@@ -14,7 +14,8 @@ from sb3_pg_extras.files import write_atomically
 RESULTS, CURVES = "results.csv", "curves.csv"
 #: The most points that a run's curve has.
 CURVE_POINTS = 50
-#: A spreadsheet takes text with such a start for a formula. The quote that guards against this needs a guard itself.
+#: A spreadsheet reads a cell that starts like this as a formula, so it gets a quote in front. Reading removes one
+#: quote, so text that starts with a quote gets another.
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -26,15 +27,15 @@ class Run:
     :param algorithm: The name in the table and the legend
     :param env: The env's id
     :param seed: The seed of training
-    :param budget: The steps that were asked for
-    :param steps: The steps that were taken, since a last batch is finished past the budget
+    :param budget: The env steps that were asked for
+    :param steps: The env steps that were taken, since a last batch is finished past the budget
     :param final_return: The final policy's mean return, with deterministic actions
     :param train_seconds: The duration of ``learn()``
     :param eval_episodes: The episodes behind ``final_return``
     :param key: A digest of everything that decides the result
     :param config: The resolved config without its seed, as JSON
     :param versions: The packages' versions and digests of the source code and the inputs, as JSON
-    :param curve: Rows of steps, seconds and the mean return of the training episodes since the row before
+    :param curve: Rows of env steps, seconds and the mean return of the training episodes since the row before
     """
 
     algorithm: str

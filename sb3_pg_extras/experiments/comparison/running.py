@@ -18,8 +18,8 @@ from sb3_pg_extras.experiments.comparison.planning import Contender, plan, share
 from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
-from sb3_pg_extras.experiments.errors import blame, expect, require
-from sb3_pg_extras.experiments.hyperparams import positive_integer
+from sb3_pg_extras.experiments.config.hyperparams import positive_integer
+from sb3_pg_extras.experiments.errors import expect, require
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,8 @@ def compare(
     expect("folder", folder, str | os.PathLike, "give a path")
     expect("seed", seed, Integral, "give the first seed as a whole number, and their number as n_seeds")
     expect("hyperparams", hyperparams, Mapping | None, "give a dictionary of keywords")
-    seeds, eval_episodes = range(seed, seed + _count("n_seeds", n_seeds)), _count("eval_episodes", eval_episodes)
+    seeds = range(seed, seed + positive_integer("n_seeds", n_seeds))
+    eval_episodes = positive_integer("eval_episodes", eval_episodes)
     contenders = [algo if isinstance(algo, Contender) else Contender(algo) for algo in _listed("algos", algos)]
     contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
@@ -98,11 +99,6 @@ def _local_workers(n_workers: int | None) -> int:
     return min(n_workers, 61) if sys.platform == "win32" else n_workers
 
 
-def _count(name: str, value: Any) -> int:
-    with blame(name):
-        return positive_integer(value)
-
-
 def _listed(name: str, values: Any) -> list[Any]:
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     if not listed:
@@ -115,13 +111,13 @@ def _check_machines(n_workers: int | None, scheduler: str | None) -> None:
         expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
         require("distributed")
     if n_workers is not None:
-        _count("n_workers", n_workers)
+        positive_integer("n_workers", n_workers)
         if scheduler is not None:
             raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
 
 
 def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | None, progress: bool) -> Comparison:
-    # Seed by seed, so that a busy spell of the machine slows every algorithm alike.
+    # Other load on the machine comes and goes. Taking the runs seed by seed makes it slow every algorithm alike.
     waiting = sorted((job for job in jobs if store.load(job) is None), key=lambda job: job.config.seed)
     with ExitStack() as stack:
         if scheduler is not None and waiting:

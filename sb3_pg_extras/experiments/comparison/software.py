@@ -17,17 +17,16 @@ from typing import Any
 import numpy as np
 
 import sb3_pg_extras
-from sb3_pg_extras.experiments.config import RunConfig
-from sb3_pg_extras.experiments.folders import SIMULATORS, package_versions
-from sb3_pg_extras.experiments.names import algorithm_class, env_spec
+from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
+from sb3_pg_extras.experiments.config.run_config import RunConfig
+from sb3_pg_extras.experiments.storage.folders import SIMULATORS, package_versions
 
 #: The parts of this package that no run calls, unless its config names them. All the rest counts.
 _NOT_RUN = (
     "__main__.py",
-    "cli.py",
+    "cli/*",
     "exact/*",
-    "experiments/search_spaces.py",
-    "experiments/zoo.py",
+    "experiments/zoo/*",
     "experiments/comparison/intervals.py",
     "experiments/comparison/reports.py",
 )
@@ -38,7 +37,7 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:]\w+)+")
 _distributions = cache(metadata.packages_distributions)
 
 
-def software(config: RunConfig, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
+def software(config: RunConfig | ResolvedRun, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
     """
     Return the versions behind a run, and two digests of what edits change without a release.
 
@@ -47,19 +46,21 @@ def software(config: RunConfig, read: Callable[[Path], bytes] = Path.read_bytes)
     :param config: The run's config
     :param read: Gives the content of a source file
     """
-    spec = env_spec(config.env, config.gym_packages)
+    run = resolve_run(config)
+    config, spec = run.config, run.env_spec
     creator = pkgutil.resolve_name(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
     registration = list(_leaves([spec.entry_point, spec.max_episode_steps, spec.kwargs, wrappers]))
     values = [*registration, *_leaves(config.hyperparams)]
-    named = {*config.gym_packages, *_modules([algorithm_class(config.algo), creator, *values])}
+    named = {*config.gym_packages, *_modules([run.algorithm, creator, *values])}
     files, installed = _follow_imports(named, read)
 
     versions = dict(package_versions(config)) | {"python": "{}.{}".format(*sys.version_info)}
-    # The machines of a cluster may differ in this.
+    # The machines of one cluster may run different operating systems, so the platform is left out.
     unused = {"platform"}
     if {module.partition(".")[0] for module in named} <= _LIBRARIES:
-        # Installing a simulator must not make the runs on other envs unfinished. A stranger's code may use any.
+        # Only known libraries are in use, so leave out the optional ones that the run does not name. Otherwise
+        # installing a simulator would make finished runs on other envs stale.
         names = " ".join(named).replace("_", "-")
         unused |= {name for name in (*SIMULATORS, "sb3-contrib") if name not in names}
     for package in sorted(installed - _LIBRARIES):

@@ -1,4 +1,8 @@
-"""Processes that make runs, so that a crash costs one run and no two runs share random generators at one time."""
+"""
+Processes that make runs, so that a crash costs one run and no two runs share random generators at one time.
+
+The pools of ``concurrent.futures`` and loky fail every job when one process dies, and outlive a parent that is killed.
+"""
 
 import multiprocessing
 import os

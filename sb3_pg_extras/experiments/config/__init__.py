@@ -1,0 +1,1 @@
+"""What a run is: from yaml files and flags to a ``RunConfig``, and from its names to a ``ResolvedRun``."""

@@ -1,0 +1,1 @@
+"""Making a run: building its env and model, training, resuming and evaluating."""

@@ -1,0 +1,192 @@
+"""``sb3-pg train``: what a run leaves behind, and what a refused one does not."""
+
+import io
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from sb3_pg_extras.experiments import RunFolder, make_env, make_model, resolve_config
+from sb3_pg_extras.experiments.runs import callbacks
+from sb3_pg_extras.experiments.storage.model_files import save_model
+from sb3_pg_extras.registry import ALGORITHMS
+from tests.experiments.conftest import PPO, TRPO, files, header_of, weights
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_each_algorithm_trains_and_evaluates_with_masks(sb3_pg, algo):
+    sb3_pg(f"train --algo {algo} --env Masked-v0 -n 100 --seed 0 --eval-freq 50 --eval-episodes 1")
+    assert "return 1.00 +/- 0.00" in sb3_pg(f"evaluate logs/{algo}/Masked-v0_1 --n-episodes 2").out
+
+
+def test_the_record_repeats_the_run(sb3_pg):
+    sb3_pg(f"train {TRPO} normalize:true 'policy_kwargs:dict(activation_fn=nn.ELU)' --env CartPole-v1 -n 64")
+    records = Path("logs/pg_trpo/CartPole-v1_1/CartPole-v1")
+    arguments, versions = (yaml.safe_load((records / name).read_text()) for name in ("args.yml", "versions.yml"))
+    assert versions["torch"].split("+")[0] == torch.__version__.split("+")[0]
+    sb3_pg((records / "command.txt").read_text().removeprefix("sb3-pg"))
+    again = f"train --algo trpo --env CartPole-v1 --conf-file {records.as_posix()}/config.yml --seed"
+    sb3_pg(f"{again} {arguments['seed']}")
+    sb3_pg(f"{again} {arguments['seed'] + 1}")
+    first, *others = (weights(f"logs/pg_trpo/CartPole-v1_{number}/CartPole-v1.zip") for number in (1, 2, 3, 4))
+    assert [torch.equal(first, other) for other in others] == [True, True, False]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX quoting")
+def test_users_text_stays_text_in_the_recorded_command(sb3_pg):
+    line = f"train {PPO} --env Steps-v0 -n 16 --seed 0 -f 'my $(runs); [é]'"
+    sb3_pg(line)
+    command = Path("my $(runs); [é]/ppo/Steps-v0_1/Steps-v0/command.txt").read_text("utf-8")
+    assert shlex.split(command) == ["sb3-pg", *shlex.split(line)]
+    sb3_pg("evaluate 'my $(runs); [é]/ppo/Steps-v0_1'")
+
+
+@pytest.mark.parametrize("algo", [PPO, TRPO], ids=["ppo", "trpo"])
+def test_watching_a_run_does_not_change_it(sb3_pg, algo):
+    line = f"train {algo} normalize:true n_envs:2 --env CartPole-v1 -n 96 --seed 0"
+    sb3_pg(f"{line} -f quiet --eval-freq -1 --save-freq -1")
+    sb3_pg(f"{line} -f watched --eval-freq 20 --eval-episodes 2 --save-freq 1 -tb board --progress")
+    (quiet,), (watched,) = Path("quiet").glob("*/*"), Path("watched").glob("*/*")
+    assert torch.equal(weights(quiet / "CartPole-v1.zip"), weights(watched / "CartPole-v1.zip"))
+    assert [path.name for path in quiet.glob("*.zip")] == ["CartPole-v1.zip"]
+    history = np.load(watched / "evaluations.npz")
+    assert (list(history["timesteps"]), history["results"].shape) == ([20, 40, 60, 80], (4, 2))
+    assert list(Path("board/CartPole-v1").glob("*/events.*"))
+
+
+def test_worker_processes_give_the_same_run(sb3_pg):
+    for kind in ("dummy", "subproc"):
+        sb3_pg(f"train {TRPO} n_envs:1 --env CartPole-v1 -n 48 --seed 0 --vec-env {kind}")
+    assert torch.equal(*(weights(f"logs/pg_trpo/CartPole-v1_{number}/CartPole-v1.zip") for number in (1, 2)))
+
+
+def test_the_best_model_is_the_one_with_the_best_evaluation(sb3_pg):
+    sb3_pg(f"train {PPO} learning_rate:0.05 --env CartPole-v1 -n 160 --seed 1 --eval-freq 16")
+    history = np.load("logs/ppo/CartPole-v1_1/evaluations.npz")
+    means = history["results"].mean(axis=1)
+    best_steps = history["timesteps"][means == means.max()][-1]
+    assert best_steps < 160
+    assert header_of("logs/ppo/CartPole-v1_1/best_model.zip")["num_timesteps"] == best_steps
+
+
+@pytest.mark.parametrize(("env", "policy"), [("Pixels-v0", "CnnPolicy"), ("Named-v0", "MultiInputPolicy")])
+def test_the_default_policy_suits_the_observations(sb3_pg, env, policy):
+    sb3_pg(f"train {TRPO} frame_stack:2 --env {env} -n 16 --seed 0 --eval-episodes 1")
+    assert f"policy: {policy}" in Path(f"logs/pg_trpo/{env}_1/{env}/config.yml").read_text()
+    sb3_pg(f"evaluate logs/pg_trpo/{env}_1 --n-episodes 1")
+
+
+def test_envs_from_the_working_folder_and_with_a_namespace(sb3_pg):
+    module = "import gymnasium\ngymnasium.register('mine/Own-v0', 'tests.experiments.envs:Steps')"
+    Path("own_envs.py").write_text(module)
+    sb3_pg(f"train {PPO} --env mine/Own-v0 --gym-packages own_envs -n 16 --seed 0")
+    assert "mine/Own-v0" in sb3_pg("evaluate logs/ppo/mine-Own-v0_1").out
+
+
+@pytest.mark.parametrize(("flags", "kept"), [("", [48, 80, 128, 160]), ("--keep-checkpoints 2", [128, 160])])
+def test_checkpoints_fall_between_updates(sb3_pg, flags, kept):
+    sb3_pg(f"train {PPO} --env Steps-v0 -n 160 --seed 0 --save-freq 40 {flags}")
+    assert RunFolder.find(Path("logs/ppo/Steps-v0_1")).checkpoints() == kept
+
+
+def test_by_default_one_recent_checkpoint_is_kept_until_the_end(sb3_pg, monkeypatch):
+    seen = []
+    monkeypatch.setattr(callbacks, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(callbacks.Checkpoints, "_on_rollout_end", lambda self: seen.append(self.folder.checkpoints()))
+    sb3_pg(f"train {PPO} --env Steps-v0 -n 64 --seed 0")
+    assert seen == [[], [16], [32], [48]]
+    assert not list(Path("logs").rglob("rl_model*"))
+
+
+def test_a_failed_save_of_another_algorithm_leaves_the_old_file():
+    config = resolve_config("ppo", "Steps-v0", seed=0)
+    model = make_model(config, make_env(config))
+    save_model(model, Path("model.zip"))
+    before, model.unpicklable = files("."), (step for step in range(3))
+    with pytest.raises(TypeError, match="pickle"):
+        save_model(model, Path("model.zip"))
+    assert files(".") == before
+
+
+def test_files_that_a_reader_holds_open_do_not_end_a_run(sb3_pg, monkeypatch):
+    def refuse(path, *_):
+        raise PermissionError(path)
+
+    unlink = Path.unlink
+    monkeypatch.setattr(callbacks, "write_atomically", refuse)
+    monkeypatch.setattr(
+        Path, "unlink", lambda path, **kw: refuse(path) if path.suffix == ".zip" else unlink(path, **kw)
+    )
+    err = sb3_pg(f"train {PPO} --env Steps-v0 -n 32 --seed 0 --eval-freq 16 --save-freq 16 --keep-checkpoints 1").err
+    assert "evaluations.npz" in err and "rl_model_16_steps.zip" in err
+
+
+def test_a_path_that_stdout_cannot_spell_is_escaped(sb3_pg, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+        sb3_pg(f"train {PPO} --env Steps-v0 -n 16 --seed 0 -f Łódź")
+    assert rb"Saved \u0141" in stdout.buffer.getvalue()
+
+
+def test_runs_never_share_a_folder():
+    Path("logs/ppo/Steps-v0_7").mkdir(parents=True)
+    config = resolve_config("ppo", "Steps-v0")
+    with ThreadPoolExecutor(8) as pool:
+        names = set(pool.map(lambda _: RunFolder.create(Path("logs"), config).path.name, range(24)))
+    assert names == {f"Steps-v0_{number}" for number in range(8, 32)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ("--algo enca", "did you mean 'enac'"),
+        ("--algo stable_baselines3:PP0", "did you mean 'PPO'"),
+        ("--algo pathlib:Path", "not an SB3 algorithm"),
+        ("--env cartpole-v1", "did you mean 'CartPole-v1'"),
+        ("--gym-packages no_such_package", "check the spelling"),
+        ("--conf-file missing.yml", "cannot read missing.yml"),
+        ("--conf-file config.py", "write it as yaml"),
+        ("--entry CartPole-v2", "did you mean 'CartPole-v1'"),
+        ("--hyperparams gama:0.9", "did you mean 'gamma'"),
+        ("--hyperparams gamma:2", "error: --hyperparams or pg_trpo on Steps-v0: gamma"),
+        ("--env-kwargs lenght:3", "did you mean 'length'"),
+        ("--eval-env-kwargs lenght:3", "did you mean 'length'"),
+        ("--env-kwargs fail_at:1", "RuntimeError: the simulator broke"),
+        ("--device gpu", "gpu"),
+        ("--seed -5", "seed -5 is out of range"),
+        ("-i missing.zip", "does not exist"),
+        ("-f taken/logs", "choose another with -f"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_folder(sb3_pg, flags, remedy):
+    Path("taken").touch()
+    err = sb3_pg(f"train --algo trpo --env Steps-v0 -n 16 --seed 0 -f deep/logs --verbose 0 {flags}", code=1).err
+    assert remedy in err.splitlines()[-1]
+    assert err.splitlines()[-1].startswith("sb3-pg: error: ")
+    assert list(Path().iterdir()) == [Path("taken")]
+
+
+@pytest.mark.parametrize("line", ["", "train -n 0", "train -n 1.5", "evaluate x --load-best --load-checkpoint 3"])
+def test_bad_flags_get_one_line(sb3_pg, line):
+    assert len(sb3_pg(line, code=2).err.splitlines()) == 1
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "sb3_pg_extras", "train", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--conf-file" in result.stdout
+    assert "argparse" in result.stderr
+    assert "torch" not in result.stderr
+
+
+def test_a_command_leaves_the_import_path_as_it_was(sb3_pg, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    before = list(sys.path)
+    sb3_pg("evaluate nothing.zip", code=1)
+    assert sys.path == before
