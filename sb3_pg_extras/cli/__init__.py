@@ -1,7 +1,6 @@
 """The ``sb3-pg`` command. It parses its flags before it imports the command that they name, and with it torch."""
 
 import argparse
-import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +14,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     args = make_parser().parse_args(argv, argparse.Namespace(argv=argv))
 
-    from sb3_pg_extras.cli.process import run_command
+    from sb3_pg_extras.cli import commands, process
 
-    return run_command(lambda: pkgutil.resolve_name(f"{__name__}.{args.run}")(args), args.verbose > 0)
+    return process.run_command(lambda: getattr(commands, f"{args.command}_command")(args), args.verbose > 0)

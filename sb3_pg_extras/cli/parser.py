@@ -22,6 +22,11 @@ def integer(text: str) -> int:
     return int(float(text))
 
 
+def optional_integer(text: str) -> int | None:
+    """Read a whole number. As in the zoo, -1 asks for the default."""
+    return None if integer(text) == -1 else integer(text)
+
+
 def positive_integer(text: str) -> int:
     """Read a count."""
     if integer(text) < 1:
@@ -37,13 +42,12 @@ def _add_env_arguments(parser: argparse.ArgumentParser, device: str = "auto") ->
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run="commands:train_command")
     add = parser.add_argument
     add("--algo", help=_ALGO_HELP)
     add("--env", help="a Gymnasium id")
     _add_env_arguments(parser)
     add("-n", "--n-timesteps", type=positive_integer, metavar="N", help="budget in env steps; on resuming, N more")
-    add("--seed", type=integer, default=-1, help="default: drawn at random, and recorded")
+    add("--seed", type=optional_integer, help="default: drawn at random, and recorded")
     add("-conf", "--conf-file", metavar="YAML", help="a config in the zoo's layout (default: the shipped one)")
     add("--entry", help="the config's entry to use (default: the env's, then 'default')")
     add("-params", "--hyperparams", **_PAIRS, help="values that replace the config's, as in gamma:0.9")
@@ -58,13 +62,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--save-freq", type=integer, metavar="N", help="env steps between checkpoints, -1: none (default: 10 s)")
     add("--keep-checkpoints", type=positive_integer, metavar="N", help="keep only the newest N checkpoints")
     add("-tb", "--tensorboard-log", metavar="FOLDER", help="where to write TensorBoard's files")
-    add("--log-interval", type=integer, metavar="N", help="updates between log tables, -2: none (default: 1)")
+    add("--log-interval", type=optional_integer, metavar="N", help="updates between logs, -2: none (default: 1)")
     add("-P", "--progress", action="store_true", help="show a progress bar")
     add("--verbose", type=integer, default=1, help="0 prints only warnings and the result (default: 1)")
 
 
 def _add_evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run="commands:evaluate_command")
     add = parser.add_argument
     add("path", help="a run folder, ours or the zoo's, or a model's zip")
     add("--n-episodes", "--eval-episodes", type=positive_integer, default=20, metavar="N", help="default: 20")
@@ -83,7 +86,6 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run="compare:compare_command")
     add = parser.add_argument
     add("--algo", **_WORDS, required=True, help=_ALGO_HELP)
     add("--env", **_WORDS, required=True, help="Gymnasium ids")
@@ -102,17 +104,16 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_zoo(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run="commands:zoo_command")
     scripts = ["train", "enjoy", "record_video", "plot_train", "all_plots", "plot_from_file"]
     parser.add_argument("script", choices=scripts)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own, which its --help lists")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """Build the parser. Each subcommand sets ``run`` to the ``module:function`` in this package that it calls."""
+    """Build the parser. A flag is named after the keyword that it sets in the command's Python function."""
     parser = _Parser(prog="sb3-pg", description="Train and evaluate policy-gradient methods, as in the RL Zoo.")
     parser.set_defaults(verbose=1)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for name, add_arguments, summary in (
         ("train", _add_train, "train an algorithm into a new run folder, or resume a run"),
         ("evaluate", _add_evaluate, "measure the return of a saved model"),

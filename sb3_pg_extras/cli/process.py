@@ -38,6 +38,7 @@ class _SayOnce(logging.StreamHandler):
 
 @contextmanager
 def _command_process(verbose: bool) -> Iterator[None]:
+    """Set up logging, signals and the import path, and put them back afterwards for a caller of ``main``."""
     logger, handler = logging.getLogger("sb3_pg_extras"), _SayOnce()
     with ExitStack() as undo:
         undo.callback(logger.setLevel, logger.level)
@@ -59,7 +60,7 @@ def _command_process(verbose: bool) -> Iterator[None]:
 
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Keep stdout for a result that programs read. Envs print as they please, and PyBullet does so from C."""
+    """Send what an env prints to stderr, so that stdout holds only the result. PyBullet even prints from C."""
     sys.stdout.flush()
     stdout = os.dup(1)
     try:
@@ -72,13 +73,8 @@ def output_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def run_command(command: Callable[[], int | None], verbose: bool = True) -> int:
-    """
-    Run a command and return the exit code: its own or 0, 1 after an error, and 128 plus the number of a signal.
-
-    :param command: What to run
-    :param verbose: Show what the package logs as information, and not only its warnings
-    """
+def run_command(command: Callable[[], int | None], verbose: bool) -> int:
+    """Run a command and return the exit code: its own or 0, 1 after an error, and 128 plus the number of a signal."""
     try:
         with _command_process(verbose):
             return command() or 0

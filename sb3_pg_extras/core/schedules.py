@@ -18,10 +18,18 @@ SCHEDULED = ("learning_rate", "critic_learning_rate", "target_kl", "step_size", 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
+def linear_start(text: str) -> float | None:
+    """The x of ``"lin_x"``, or None for any other text."""
+    try:
+        return float(text.removeprefix("lin_")) if text.startswith("lin_") else None
+    except ValueError:
+        return None
+
+
 def value_at(name: str, schedule: Scheduled, progress_remaining: float) -> float:
     """The value of the argument ``name``. ``"lin_x"`` falls in a straight line from x to 0, as in the zoo."""
-    if isinstance(schedule, str):
-        value = float(schedule.removeprefix("lin_")) * progress_remaining
+    if isinstance(schedule, str) and (start := linear_start(schedule)) is not None:
+        value = start * progress_remaining
     else:
         value = float(schedule(progress_remaining) if callable(schedule) else schedule)
     if not 0 <= value < math.inf:
@@ -61,11 +69,3 @@ class SavedSchedule(dict[str, Any]):
 
     def __call__(self, progress_remaining: float) -> float:
         return self.function(progress_remaining)
-
-
-def linear_start(text: str) -> float | None:
-    """The x of ``"lin_x"``, or None for any other text."""
-    try:
-        return float(text.removeprefix("lin_")) if text.startswith("lin_") else None
-    except ValueError:
-        return None

@@ -45,8 +45,7 @@ def blame(place: str, kind: type[ValueError] = ValueError) -> Iterator[None]:
 
 
 def require(module: str) -> ModuleType:
-    """
-    Import a module that may not be installed.
+    """Import a module that may not be installed.
 
     :raises ModuleNotFoundError: with the install command, if what is missing is one of our optional dependencies
     """

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 
 def close_env(env: VecEnv) -> None:
@@ -34,6 +34,22 @@ def resize_episode_window(model: BaseAlgorithm, size: int) -> None:
     model.ep_success_buffer = deque(model.ep_success_buffer or (), size)
 
 
+def saved_budget(header: dict[str, Any]) -> int | None:
+    """Return the env step at which a saved model's last ``learn`` was to end."""
+    return header.get("_total_timesteps")
+
+
+def ran_under_vec_normalize(header: dict[str, Any]) -> bool:
+    """Return whether one of SB3's on-policy algorithms was saved under ``VecNormalize``, which alone sets this key."""
+    return "gae_lambda" in header and header.get("_last_original_obs") is not None
+
+
+def normalizers(env: VecEnv | None) -> list[VecNormalize]:
+    """Return every ``VecNormalize`` around an env, the outermost first. A config may name one as a wrapper too."""
+    outermost = None if env is None else unwrap_vec_normalize(env)
+    return [] if outermost is None else [outermost, *normalizers(outermost.venv)]
+
+
 def own_monitor(env: gym.Env) -> Monitor:
     """Return the innermost ``Monitor``, whose rewards no wrapper has changed."""
     monitors = []
@@ -57,8 +73,7 @@ def abandon_game(env: gym.Env) -> None:
 
 
 class LogEpisodeEnds(gym.Wrapper):
-    """
-    Log an episode that a wrapper ended, which the ``Monitor`` misses because it lies below the wrappers.
+    """Log an episode that a wrapper ended, which the ``Monitor`` misses because it lies below the wrappers.
 
     A wrapper may also report a lost life as an ending, and only the next reset shows whether the game goes on. So the
     record is put into the last step's info during that reset, which a ``VecEnv`` makes before it hands the info over.

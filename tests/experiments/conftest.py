@@ -42,6 +42,10 @@ def sb3_pg(capfd):
     return run
 
 
+def signal_at(name, steps):
+    return shlex.quote(f"callback:{ {'tests.experiments.envs.Signal': {'name': name, 'at': steps}} }")
+
+
 def weights(path):
     return torch.cat([tensor.double().flatten() for tensor in load_from_zip_file(path)[1]["policy"].values()])
 

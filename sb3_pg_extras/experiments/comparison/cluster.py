@@ -55,10 +55,9 @@ def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
 
 
 def _run_in_child(job: Job) -> Run | Failure:
-    """
-    The task. A Dask worker runs tasks in threads, which share the global random generators and cannot be stopped.
+    """Make one run on a Dask worker, in a process that is ended once no client waits for it or the worker shuts down.
 
-    So each run gets a process, which is ended as soon as no client waits for it or its worker shuts down.
+    Dask's own threads would not do, since they share the global random generators and cannot be stopped.
     """
     distributed = require("distributed")
     dask_worker = distributed.get_worker()

@@ -14,8 +14,7 @@ def interquartile_mean(values: ArrayLike, axis: int = 0) -> np.ndarray:
 
 
 def interval(values: ArrayLike, n_resamples: int = 10_000) -> tuple[np.ndarray, np.ndarray] | None:
-    """
-    Return the ends of a 95% interval for the interquartile mean, or None if there are too few seeds for one.
+    """Return the ends of a 95% interval for the interquartile mean, or None if there are too few seeds for one.
 
     The plain percentile bootstrap is too narrow for small samples. This is the expanded one: it takes the percentiles
     at which a normal distribution is as wide as Student's t interval. The same values always give the same interval.

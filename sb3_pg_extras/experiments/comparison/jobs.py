@@ -28,14 +28,7 @@ _read_once = cache(Path.read_bytes)
 
 @dataclass(frozen=True)
 class Job:
-    """
-    A run that is still to be made.
-
-    :param name: The algorithm's name in the results
-    :param config: What to train
-    :param eval_episodes: The episodes that score the final policy
-    :param versions: The software that has to make it, from ``software``
-    """
+    """A run that is still to be made. The fields become those of its ``Run``; ``versions`` is from ``software``."""
 
     name: str
     config: RunConfig
@@ -58,12 +51,10 @@ class Job:
 
 
 class LearningCurve(BaseCallback):
-    """
-    Record the mean return of the episodes that entered ``ep_info_buffer`` since the point before.
+    """Record the mean return of the episodes that entered ``ep_info_buffer`` since the point before.
 
-    Points fall at the ends of rollouts: within a batch, the episodes that end first are the short ones.
-
-    :param budget: The env steps over which to spread ``CURVE_POINTS`` points
+    Up to ``CURVE_POINTS`` points are spread over the budget. Each falls at the end of a rollout, because the episodes
+    that end first within a batch are the short ones, and a point in between would be biased.
     """
 
     def __init__(self, budget: int) -> None:

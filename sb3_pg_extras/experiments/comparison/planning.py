@@ -11,7 +11,7 @@ from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
 from sb3_pg_extras.experiments.config.hyperparams import RUN_KEYS, only
-from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, keywords, split_env
+from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, find_env, keywords
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import RunConfig, resolve_config
 from sb3_pg_extras.experiments.errors import EntryError, blame, expect
@@ -26,8 +26,7 @@ _CLASS_DEFAULTS = {"conf_file": Path(__file__).with_name("class_defaults.yml"), 
 
 @dataclass(frozen=True)
 class Contender:
-    """
-    An algorithm with settings of its own, which go before those that the comparison gives to all.
+    """An algorithm with settings of its own, which go before those that the comparison gives to all.
 
     :param algo: A zoo key, ``trpo`` for our TRPO, or ``package:Class``
     :param name: Its name in the results. The default is the class's name for ours, and ``package:Class`` for others.
@@ -55,10 +54,9 @@ class Contender:
 def share_settings(
     contenders: Sequence[Contender], conf_file: str | Path | None, hyperparams: Mapping[str, Any], defaults: bool
 ) -> list[Contender]:
-    """
-    Return the contenders with the settings that were given to all.
+    """Return the contenders with the settings that were given to all.
 
-    A hyperparameter goes to the algorithms that take it. A file is never split: half of a tuned config is not tuned.
+    A hyperparameter goes to the algorithms that take it. A file is never split, since its values were tuned together.
     """
     labels = [contender.label for contender in contenders]
     _refuse_repeats(labels, "keep one, or in Python give each Contender a name")
@@ -87,16 +85,11 @@ def share_settings(
 def plan(
     contenders: Sequence[Contender], envs: Sequence[str], seeds: range, eval_episodes: int, **settings: Any
 ) -> list[Job]:
-    """
-    Return a job for each env, contender and seed, after building each pair's env and model once to check them.
+    """Return a job for each env, contender and seed, after building each pair's env and model once to check them.
 
-    :param contenders: From ``share_settings``
-    :param envs: The envs' ids
-    :param seeds: The seeds of each pair
-    :param eval_episodes: The episodes that score a final policy
-    :param settings: Keywords of ``resolve_config`` that are the same for all
+    ``settings`` are the keywords of ``resolve_config`` that are the same for all.
     """
-    _refuse_repeats([split_env(env)[0] for env in envs], "keep one")
+    _refuse_repeats([find_env(env, settings["gym_packages"])[0] for env in envs], "keep one")
     jobs = []
     for env in envs:
         runs = [resolve_run(_config(contender, env, contenders, seed=seeds[0], **settings)) for contender in contenders]
@@ -104,7 +97,6 @@ def plan(
             with blame(f"{contender.label} on {env}"), open_env(run) as trial_env:
                 make_model(run, trial_env)
                 make_callbacks(run)
-            with blame(f"{contender.label} on {env}"):
                 run.config.check_recordable()
                 versions = software(run)
             with blame(f"{contender.label} on {env}: its settings are recorded, so use only numbers, text and lists"):

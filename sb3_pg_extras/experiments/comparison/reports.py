@@ -72,8 +72,7 @@ def _row(group: list[Run], style: str) -> list[str]:
 
 
 def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
-    """
-    Draw the learning curves, a row for each env, against steps and against training time.
+    """Draw the learning curves, a row for each env, against steps and against training time.
 
     :param runs: From ``compare`` or ``read_results``
     :param path: Where to save the figure, in the format that its suffix names. Without a suffix it gains ``.png``.

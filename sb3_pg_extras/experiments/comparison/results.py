@@ -21,8 +21,7 @@ _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
 
 @dataclass(frozen=True)
 class Run:
-    """
-    One algorithm, trained on one env with one seed. All but ``curve`` are the columns of ``results.csv``.
+    """One algorithm, trained on one env with one seed. All but ``curve`` are the columns of ``results.csv``.
 
     :param algorithm: The name in the table and the legend
     :param env: The env's id
@@ -54,12 +53,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Failure:
-    """
-    Why a job gave no result.
-
-    :param cause: One line
-    :param traceback: Where it was raised, if it was an exception
-    """
+    """Why a job gave no result: one line, and the traceback if there was an exception."""
 
     cause: str
     traceback: str = ""

@@ -26,8 +26,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Comparison:
-    """
-    A comparison that has ended.
+    """A comparison that has ended.
 
     :param runs: The finished runs, by env, algorithm and seed
     :param failures: A line for each run that failed, with its cause
@@ -56,10 +55,10 @@ def compare(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Comparison:
-    """
-    Train each algorithm on each env with each seed, and write the CSV files, the table and the plot.
+    """Train each algorithm on each env with each seed, and write the CSV files, the table and the plot.
 
     The runs are made in spawned processes, so a script must call this under ``if __name__ == "__main__":``.
+    ``env_kwargs``, ``gym_packages`` and ``device`` are as in ``resolve_config``.
 
     :param algos: Zoo keys, ``package:Class`` names, or ``Contender`` objects
     :param envs: The envs' ids
@@ -71,15 +70,17 @@ def compare(
     :param conf_file: A yaml file that fits every algorithm, in place of the shipped ones
     :param defaults: Use no config, not even the shipped ones
     :param hyperparams: Keys that replace the entries', each for the algorithms that take it
-    :param env_kwargs: Keywords for the envs, added to the entries'
-    :param gym_packages: Modules to import so that the envs are registered
-    :param device: The torch device
     :param n_workers: The runs at one time on this machine; None is one for each core that this process may use
     :param scheduler: The address of a Dask scheduler, whose workers then make the runs
     :param progress: Report each run on stderr as it ends
     :raises ValueError: for bad input, before any run starts. A run that fails raises nothing: see ``failures``.
     """
-    _check_machines(n_workers, scheduler)
+    if scheduler is not None:
+        expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
+        require("distributed")
+        if n_workers is not None:
+            raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
+    n_workers = _local_workers(n_workers)
     expect("folder", folder, str | os.PathLike, "give a path")
     expect("seed", seed, Integral, "give the first seed as a whole number, and their number as n_seeds")
     expect("hyperparams", hyperparams, Mapping | None, "give a dictionary of keywords")
@@ -89,12 +90,12 @@ def compare(
     contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
     jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, **settings)
-    return _complete(jobs, Store(Path(folder)), _local_workers(n_workers), scheduler, progress)
+    return _complete(jobs, Store(Path(folder)), n_workers, scheduler, progress)
 
 
 def _local_workers(n_workers: int | None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    n_workers = int(n_workers or cores or 1)
+    n_workers = (cores or 1) if n_workers is None else positive_integer("n_workers", n_workers)
     # Windows cannot wait for more pipes at one time.
     return min(n_workers, 61) if sys.platform == "win32" else n_workers
 
@@ -104,16 +105,6 @@ def _listed(name: str, values: Any) -> list[Any]:
     if not listed:
         raise ValueError(f"{name} is empty; give at least one")
     return listed
-
-
-def _check_machines(n_workers: int | None, scheduler: str | None) -> None:
-    if scheduler is not None:
-        expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
-        require("distributed")
-    if n_workers is not None:
-        positive_integer("n_workers", n_workers)
-        if scheduler is not None:
-            raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
 
 
 def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | None, progress: bool) -> Comparison:
@@ -150,7 +141,7 @@ def _collect(outcomes: Outcomes, store: Store, n_waiting: int, n_jobs: int, prog
     failures, n_finished = [], n_jobs - n_waiting
     if progress:
         print(f"{n_finished} of {n_jobs} runs are already finished in {store.folder}", file=sys.stderr)
-    # None shows the bar only on a terminal. The lines serve a log file too.
+    # With disable=None, tqdm draws its bar only on a terminal. The line for each run also reaches a log file.
     with tqdm(outcomes, total=n_waiting, unit="run", smoothing=0, leave=False, disable=not progress or None) as bar:
         for number, (job, outcome) in enumerate(bar, n_finished + 1):
             if isinstance(outcome, Failure):

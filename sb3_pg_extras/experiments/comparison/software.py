@@ -17,11 +17,10 @@ from typing import Any
 import numpy as np
 
 import sb3_pg_extras
-from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
-from sb3_pg_extras.experiments.config.run_config import RunConfig
+from sb3_pg_extras.experiments.config.resolved import ResolvedRun
 from sb3_pg_extras.experiments.storage.folders import SIMULATORS, package_versions
 
-#: The parts of this package that no run calls, unless its config names them. All the rest counts.
+#: The parts of this package that no run calls. Every other file is in the digest, so new or moved code counts too.
 _NOT_RUN = (
     "__main__.py",
     "cli/*",
@@ -37,22 +36,16 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:]\w+)+")
 _distributions = cache(metadata.packages_distributions)
 
 
-def software(config: RunConfig | ResolvedRun, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
-    """
-    Return the versions behind a run, and two digests of what edits change without a release.
+def software(run: ResolvedRun, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
+    """Return the versions behind a run, and two digests of what edits change without a release.
 
     ``"source"`` covers the code. ``"inputs"`` covers the env's registration and the files that the config names.
-
-    :param config: The run's config
-    :param read: Gives the content of a source file
     """
-    run = resolve_run(config)
     config, spec = run.config, run.env_spec
-    creator = pkgutil.resolve_name(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
     registration = list(_leaves([spec.entry_point, spec.max_episode_steps, spec.kwargs, wrappers]))
     values = [*registration, *_leaves(config.hyperparams)]
-    named = {*config.gym_packages, *_modules([run.algorithm, creator, *values])}
+    named = {*config.gym_packages, *_modules([run.algorithm, run.env_creator, *values])}
     files, installed = _follow_imports(named, read)
 
     versions = dict(package_versions(config)) | {"python": "{}.{}".format(*sys.version_info)}
@@ -141,8 +134,7 @@ def _files(module: str) -> dict[str, Path]:
 
 
 def _follow_imports(named: set[str], read: Callable[[Path], bytes]) -> tuple[set[Path], set[str]]:
-    """
-    Return the files of some modules and of the user's own that they import, and the installed packages on the way.
+    """Return the files of some modules and of the user's own that they import, and the installed packages on the way.
 
     The imports are read from the source, so that one inside a function counts before it has run.
     """

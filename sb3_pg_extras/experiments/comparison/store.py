@@ -19,15 +19,12 @@ from sb3_pg_extras.files import write_atomically
 logger = logging.getLogger(__name__)
 
 TABLE, PLOT = "table.md", "curves.png"
+REPORTS = (RESULTS, CURVES, TABLE, PLOT)
 
 
 @dataclass(frozen=True)
 class Store:
-    """
-    Keeps every run that was ever finished in a folder, under its key.
-
-    :param folder: The folder
-    """
+    """Keeps every run that was ever finished in a folder, under its key."""
 
     folder: Path
 
@@ -64,8 +61,8 @@ class Store:
         return f"{job}: {failure.cause} (traceback in {path})"
 
     def write_reports(self, runs: Sequence[Run]) -> None:
-        """Write the CSV files, the table and the plot. Earlier ones that say anything more are moved aside."""
-        earlier = [path for name in (RESULTS, CURVES, TABLE, PLOT) if (path := self.folder / name).exists()]
+        """Write the CSV files, the table and the plot. Earlier ones are moved aside if they hold any other run."""
+        earlier = [path for name in REPORTS if (path := self.folder / name).exists()]
         if earlier and not self._is_contained_in(runs):
             aside = next(path for number in count(1) if not (path := self.folder / f"earlier_{number}").exists())
             aside.mkdir()

@@ -1,7 +1,6 @@
-"""
-Processes that make runs, so that a crash costs one run and no two runs share random generators at one time.
+"""Processes that make runs, so that a crash costs one run and no two runs share random generators at one time.
 
-The pools of ``concurrent.futures`` and loky fail every job when one process dies, and outlive a parent that is killed.
+A library's pool does not fit: in loky's, one dead process fails every job, and the workers outlive a killed parent.
 """
 
 import multiprocessing
@@ -79,7 +78,7 @@ def _serve(connection: Connection) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Ctrl-C reaches every process of the terminal, and the parent decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The variables are for the libraries that an env loads later.
+    # threadpool_limits reaches only the libraries that are loaded. The variables limit those that an env loads later.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     threadpool_limits(1)
     torch.set_num_threads(1)

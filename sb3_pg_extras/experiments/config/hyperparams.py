@@ -38,8 +38,7 @@ def without(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any
 
 
 def clean_entry(entry: Mapping[str, Any], cls: Any) -> dict[str, Any]:
-    """
-    Check an entry against an algorithm, and return it in one spelling.
+    """Check an entry against an algorithm, and return it in one spelling.
 
     Python strings become data, classes become import paths, and run keys that ask for nothing are dropped.
     """
@@ -96,6 +95,7 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _clean_schedule(text: str) -> str:
+    """Return a schedule in one spelling, so that ``lin_2e-2`` and ``lin_0.02`` are the same config."""
     number = re.sub(r"^[A-Za-z]*_?", "", text)
     if not NUMBER.match(number):
         raise ValueError(f"{text!r} is neither a number such as 0.001 nor a schedule such as lin_0.001")
@@ -139,10 +139,6 @@ def _clean_leaf(key: str, value: Any) -> Any:
     return value
 
 
-def _import_leaf(key: str, value: Any) -> Any:
-    return import_object(value) if _names_class(key, value) else value
-
-
 def policy_class(name: Any, cls: Any) -> Any:
     """Return the policy that an alias such as ``MlpPolicy`` or an import path stands for."""
     with blame("policy"):
@@ -155,7 +151,8 @@ def policy_class(name: Any, cls: Any) -> Any:
 
 def constructor_arguments(hyperparams: Mapping[str, Any], cls: Any) -> dict[str, Any]:
     """Return the keywords for an algorithm's constructor from a clean entry, with classes and schedules as objects."""
-    arguments = _map_leaves(_import_leaf, without(hyperparams, RUN_KEYS), "")
+    arguments = without(hyperparams, RUN_KEYS)
+    arguments = _map_leaves(lambda key, leaf: import_object(leaf) if _names_class(key, leaf) else leaf, arguments, "")
     for key, value in arguments.items():
         start = linear_start(value) if key in SCHEDULE_KEYS and isinstance(value, str) else None
         # Our classes read "lin_" themselves, which keeps pickled schedules out of their zips.

@@ -56,8 +56,7 @@ def parse_scalar(text: str) -> Any:
 
 
 def parse_python(text: str) -> Any:
-    """
-    Read literals, ``dict(...)`` and known classes, such as ``dict(net_arch=[32], activation_fn=nn.ReLU)``.
+    """Read literals, ``dict(...)`` and known classes, such as ``dict(net_arch=[32], activation_fn=nn.ReLU)``.
 
     :return: plain data, in which a class is its import path
     """
@@ -113,8 +112,7 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
-    """
-    Read the ``key:value`` words that follow a flag such as ``--hyperparams``.
+    """Read the ``key:value`` words that follow a flag such as ``--hyperparams``.
 
     A value is Python, as in the zoo, except that plain text needs no quotes.
     """

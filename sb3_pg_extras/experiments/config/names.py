@@ -69,11 +69,12 @@ def zoo_key(algo: str) -> str:
     return keys.get(algo, algo.rpartition(":")[2].lower())
 
 
-def split_env(env: str, gym_packages: Iterable[str] = ()) -> tuple[str, list[str]]:
-    """Return the id in ``id`` or ``module:id``, and the modules to import for it."""
+def find_env(env: str, gym_packages: Iterable[str] = ()) -> tuple[str, list[str]]:
+    """Return the id in ``id`` or ``module:id`` and the modules to import for it, after checking that it exists."""
     expect("the env", env, str, "give its id, such as 'CartPole-v1', after gymnasium.register if it is your own")
     module, _, env_id = env.rpartition(":")
-    return env_id, module_names(gym_packages) + ([module] if module else [])
+    packages = module_names(gym_packages) + ([module] if module else [])
+    return env_spec(env_id, packages).id, packages
 
 
 def module_names(gym_packages: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import sb3_pg_extras
 from sb3_pg_extras.core.natural import NaturalSteps
 from sb3_pg_extras.experiments.config.hyperparams import RUN_KEYS, clean_entry, positive_integer, without
-from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, env_spec, keywords, split_env
+from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, env_spec, find_env, keywords
 from sb3_pg_extras.experiments.config.yaml_files import dump_yaml, read_yaml
 from sb3_pg_extras.experiments.errors import EntryError, blame, expect
 from sb3_pg_extras.hints import nearest, suggestion
@@ -27,8 +27,7 @@ SEED_LIMIT = 2**32 - 2**16
 
 @dataclass(frozen=True)
 class RunConfig:
-    """
-    Everything that decides what a run learns, as plain data. ``resolve_config`` makes one.
+    """Everything that decides what a run learns, as plain data. ``resolve_config`` makes one.
 
     :param algo: The zoo key of one of our algorithms, or ``package:Class``
     :param env: The env's id
@@ -60,6 +59,12 @@ class RunConfig:
         if self.vec_env not in ("dummy", "subproc"):
             raise ValueError(f"unknown vec_env {self.vec_env!r}; choose from dummy, subproc")
 
+    @property
+    def normalize(self) -> dict[str, Any] | None:
+        """The keywords for ``VecNormalize``, or None if the config has no ``normalize``."""
+        settings = self.hyperparams.get("normalize")
+        return {} if settings is True else settings
+
     def to_dict(self) -> dict[str, Any]:
         """Return the config for JSON or a hash. Two spellings of one run give equal dictionaries."""
         return without(asdict(self), ("origin", "needs_normalized_env"))
@@ -81,15 +86,17 @@ class RunConfig:
             entry = clean_entry(entry, algorithm_class(self.algo)) if hyperparams else entry
         if env_kwargs:
             entry["env_kwargs"] = {**entry.get("env_kwargs", {}), **env_kwargs}
+        # If the algorithm later rejects a value, the message has to name both places that it may have come from.
         is_mixed = bool(set(hyperparams or ()) - {"n_timesteps", "policy"})
         return replace(self, hyperparams=entry, origin=f"--hyperparams or {self.origin}" if is_mixed else self.origin)
 
     def with_entry(self, conf_file: str | Path | None, entry: str | None = None) -> "RunConfig":
-        """Return a copy in which the keys of a yaml file's entry replace these, if a file or an entry is named."""
-        if conf_file is None and entry is None:
-            return self
-        settings, origin = read_entry(self.algo, self.env, conf_file, entry, self.hyperparams)
-        return replace(self, hyperparams=settings, origin=origin)
+        """Return a checked copy in which the keys of an entry replace these. No file means the shipped one."""
+        cls = algorithm_class(self.algo)
+        settings, origin = find_entry(self.algo, self.env, conf_file, entry)
+        with blame(origin, EntryError):
+            # Cleaning drops a key that is set to null. Merge first, so that such a key can remove one of these.
+            return replace(self, hyperparams=clean_entry(self.hyperparams | settings, cls), origin=origin)
 
 
 def draw_seed() -> int:
@@ -116,8 +123,7 @@ def resolve_config(
     vec_env: str = "dummy",
     device: str = "auto",
 ) -> RunConfig:
-    """
-    Find and check the config of a run, and log which entry it uses. No env is made and nothing is written.
+    """Find and check the config of a run, and log which entry it uses. No env is made and nothing is written.
 
     :param algo: A zoo key, ``trpo`` for our TRPO, or ``package:Class``
     :param env: The env's id, or ``module:id``
@@ -133,39 +139,21 @@ def resolve_config(
     :raises ValueError: with one line that names the input at fault
     """
     algo = canonical_algo(algo)
-    env, packages = split_env(env, gym_packages)
-    env_spec(env, packages)
-    settings, origin = read_entry(algo, env, conf_file, entry, {})
-    seed = draw_seed() if seed is None else seed
-    config = RunConfig(algo, env, seed, settings, packages, vec_env, device, origin).override(hyperparams, env_kwargs)
-    warn_of_plain_steps(config)
-    return with_budget(config, n_timesteps)
+    env, packages = find_env(env, gym_packages)
+    config = RunConfig(algo, env, draw_seed() if seed is None else seed, {}, packages, vec_env, device)
+    return finish_config(config.with_entry(conf_file, entry).override(hyperparams, env_kwargs), n_timesteps)
 
 
-def with_budget(config: RunConfig, n_timesteps: int | None) -> RunConfig:
-    """Return a copy with this budget in env steps. None keeps the config's own, or else takes the default."""
-    budget = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS) if n_timesteps is None else n_timesteps
-    settings = config.hyperparams | {"n_timesteps": positive_integer("n_timesteps", budget)}
-    return replace(config, hyperparams=dict(sorted(settings.items())))
-
-
-def warn_of_plain_steps(config: RunConfig) -> None:
-    """Warn of a ``learning_rate`` that turns off the trust region, as one copied from another method's config does."""
+def finish_config(config: RunConfig, n_timesteps: int | None) -> RunConfig:
+    """Settle a config's budget in env steps, where None keeps its own, and warn of a setting that is rarely meant."""
     cls = algorithm_class(config.algo)
+    # A learning_rate that was copied from another method's config would silently turn off the trust region.
     if issubclass(cls, NaturalSteps) and config.hyperparams.get("learning_rate") is not None:
         effect = "a plain step in place of the one scaled to target_kl; leave it out unless it was tuned for that"
         logger.warning("learning_rate gives %s %s", cls.__name__, effect)
-
-
-def read_entry(
-    algo: str, env: str, conf_file: str | Path | None, entry: str | None, base: dict[str, Any]
-) -> tuple[dict[str, Any], str]:
-    """Return what ``find_entry`` does, with the settings laid over ``base``, checked and in one spelling."""
-    cls = algorithm_class(algo)
-    settings, origin = find_entry(algo, env, conf_file, entry)
-    with blame(origin, EntryError):
-        # Cleaning drops a key that is set to null. Merge first, so that such a key can remove a setting of the base.
-        return clean_entry(base | settings, cls), origin
+    budget = config.hyperparams.get("n_timesteps", DEFAULT_TIMESTEPS) if n_timesteps is None else n_timesteps
+    settings = config.hyperparams | {"n_timesteps": positive_integer("n_timesteps", budget)}
+    return replace(config, hyperparams=dict(sorted(settings.items())))
 
 
 def shipped_config(algo: str) -> Path | None:

@@ -57,8 +57,7 @@ def dump_yaml(data: Any) -> bytes:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """
-    Read a yaml file whose top level is a mapping.
+    """Read a yaml file whose top level is a mapping.
 
     :raises ValueError: naming the file and the cause
     """

@@ -11,7 +11,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -26,8 +25,7 @@ from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.runs.normalization import add_vec_normalize, configure_normalization
-from sb3_pg_extras.experiments.sb3_internals import LogEpisodeEnds, close_env
-from sb3_pg_extras.experiments.storage.model_files import normalizers
+from sb3_pg_extras.experiments.sb3_internals import LogEpisodeEnds, close_env, normalizers
 
 
 @contextmanager
@@ -68,18 +66,17 @@ def _seeded_workers(makers: list[Callable[[], gym.Env]], seed: int) -> SubprocVe
 
 
 def _make_base_envs(run: ResolvedRun, training: bool, monitor_dir: Path | None) -> VecEnv:
-    config, spec = run.config, run.env_spec
+    config = run.config
     # An env or a wrapper may edit the lists and dictionaries that it is given, so it gets copies.
     settings, wrappers = deepcopy(config.hyperparams), deepcopy(run.env_wrappers)
-    if settings.get("env_kwargs") and spec.entry_point is not None:
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        check_keywords(settings["env_kwargs"], creator, also=("max_episode_steps", "disable_env_checker"))
+    if settings.get("env_kwargs") and run.env_creator is not None:
+        check_keywords(settings["env_kwargs"], run.env_creator, also=("max_episode_steps", "disable_env_checker"))
     # An evaluation may stop in the middle of an episode, and the next one has to reset the env from there.
     monitor_kwargs = settings.get("monitor_kwargs", {}) | ({} if training else {"allow_early_resets": True})
     guard: list[Any] = [GuardedResets] if training and config.vec_env == "subproc" else []
     make: Callable[..., VecEnv] = partial(
         make_vec_env,
-        partial(gym.make, spec),
+        partial(gym.make, run.env_spec),
         seed=config.seed,
         env_kwargs=settings.get("env_kwargs"),
         wrapper_class=partial(_wrap, wrappers=[*wrappers, *guard, LogEpisodeEnds] if wrappers else guard),
@@ -99,8 +96,7 @@ def _make_base_envs(run: ResolvedRun, training: bool, monitor_dir: Path | None) 
 
 
 def make_env(config: RunConfig | ResolvedRun, *, training: bool = True, monitor_dir: Path | None = None) -> VecEnv:
-    """
-    Build a config's env, with the wrappers in the zoo's order. A training env seeds the global random generators.
+    """Build a config's env, with the wrappers in the zoo's order. A training env seeds the global random generators.
 
     :param config: From ``resolve_config``
     :param training: False gives one env in this process, with raw rewards and frozen statistics
@@ -109,7 +105,7 @@ def make_env(config: RunConfig | ResolvedRun, *, training: bool = True, monitor_
     run = resolve_run(config)
     config = run.config
     wrappers = deepcopy(run.vec_env_wrappers)
-    if run.normalize is not None:
+    if config.normalize is not None:
         wrappers.append(partial(add_vec_normalize, run))
     if "frame_stack" in config.hyperparams:
         wrappers.append(partial(VecFrameStack, n_stack=config.hyperparams["frame_stack"]))
@@ -141,15 +137,14 @@ def default_policy(env: VecEnv) -> str:
 
 
 def make_model(config: RunConfig | ResolvedRun, env: VecEnv, **kwargs: Any) -> BaseAlgorithm:
-    """
-    Build a config's untrained model.
+    """Build a config's untrained model.
 
     :param config: From ``resolve_config``
     :param env: From ``make_env``
     :param kwargs: Constructor keywords that do not change what is learned: ``verbose`` and ``tensorboard_log``
     """
     run = resolve_run(config)
-    arguments = run.arguments | ({"normalize_observations": True} if run.policy_normalizes else {})
+    arguments: dict[str, Any] = run.arguments | ({"normalize_observations": True} if run.policy_normalizes else {})
     with blame(run.config.origin):
         policy = run.policy or policy_class(default_policy(env), run.algorithm)
         check_keywords(arguments.get("policy_kwargs") or (), policy)

@@ -32,10 +32,8 @@ def _unless_in_use() -> Iterator[None]:
 
 
 class Checkpoints(BaseCallback):
-    """
-    Save the model between updates.
+    """Save the model in a run's folder, between updates.
 
-    :param folder: The run's folder
     :param save_freq: Save at the first chance after each multiple of this many env steps; never if it is not positive.
         None saves by the clock instead.
     :param keep: How many of the newest checkpoints to keep. None keeps all, or one if they go by the clock.
@@ -87,16 +85,10 @@ class Checkpoints(BaseCallback):
 
 
 class Evaluations(BaseCallback):
-    """
-    Evaluate at each multiple of ``eval_freq`` steps, and write the zoo's ``evaluations.npz`` and ``best_model.zip``.
+    """Evaluate at each multiple of ``eval_freq`` env steps, and write ``evaluations.npz`` and ``best_model.zip``.
 
-    Unlike SB3's ``EvalCallback``, this passes action masks, writes atomically and can continue an earlier history.
-
-    :param folder: The run's folder
-    :param env: The evaluation env
-    :param eval_freq: The env steps between evaluations, summed over the training envs
-    :param n_episodes: The episodes of one evaluation
-    :param seed: The seed of every evaluation, so that models are compared from the same starts
+    Every evaluation has the same seed, so that models are compared from the same starts. SB3's ``EvalCallback`` cannot
+    do this job: it disturbs training's random numbers, its writes are not atomic, and it cannot continue a history.
     """
 
     def __init__(self, folder: RunFolder, env: VecEnv, eval_freq: int, n_episodes: int, seed: int) -> None:

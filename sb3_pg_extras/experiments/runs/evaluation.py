@@ -23,8 +23,13 @@ from sb3_pg_extras.experiments.config.names import canonical_algo
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.experiments.runs.building import open_env, own_random_numbers
-from sb3_pg_extras.experiments.sb3_internals import abandon_game, episode_rewards, own_monitor
-from sb3_pg_extras.experiments.storage.model_files import normalizers, restore_statistics
+from sb3_pg_extras.experiments.sb3_internals import (
+    abandon_game,
+    episode_rewards,
+    normalizers,
+    own_monitor,
+    saved_budget,
+)
 from sb3_pg_extras.experiments.storage.saved import ModelFile
 
 logger = logging.getLogger(__name__)
@@ -35,8 +40,7 @@ MAX_EPISODE_STEPS = 10_000
 
 @dataclass(frozen=True)
 class Episodes:
-    """
-    The outcome of an evaluation.
+    """The outcome of an evaluation.
 
     :param returns: Each episode's undiscounted return, in the env's own rewards
     :param lengths: Each episode's number of env steps
@@ -61,8 +65,7 @@ class Episodes:
 
 
 def run_episodes(model: BaseAlgorithm, env: VecEnv, n_episodes: int, seed: int, deterministic: bool = True) -> Episodes:
-    """
-    Run a model for some episodes, with the env's action masks if it has any.
+    """Run a model for some episodes, with the env's action masks if it has any.
 
     :param model: Any SB3 model. If it trains under ``VecNormalize``, ``env`` gets a copy of its statistics.
     :param env: From ``make_env(config, training=False)``
@@ -113,7 +116,7 @@ def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool)
             # Atari's wrapper reports a lost life as an ending, but the game goes on.
             if done[0] and (episode_rewards(monitor) is not rewards or info.get("TimeLimit.truncated")):
                 break
-            # A time limit among the wrappers starts again with each life, and a game may hand out lives for ever.
+            # A time limit outside the Monitor restarts with each life, so it cannot end a game that regains lives.
             if steps >= MAX_EPISODE_STEPS and not limits_games and (done[0] or not has_limit):
                 remedy = "set a time limit with --env-kwargs max_episode_steps:N"
                 logger.warning("An evaluation episode was cut off after %d steps; %s", steps, remedy)
@@ -144,8 +147,7 @@ def evaluate(
     gym_packages: Sequence[str] = (),
     device: str = "auto",
 ) -> dict[str, Any]:
-    """
-    Evaluate a saved model on its run's env, with that run's wrappers and the model's statistics.
+    """Evaluate a saved model on its run's env, with that run's wrappers and the model's statistics.
 
     :param path: A run folder, ours or the zoo's, or a zip
     :param which: In a folder: ``"final"``, ``"best"``, ``"last"`` (checkpoint) or a checkpoint's env steps
@@ -162,7 +164,8 @@ def evaluate(
     :return: what was evaluated and ``Episodes.summary()``, ready for JSON
     """
     saved = ModelFile.find(path, which)
-    config = saved.config(algo, env, gym_packages, env_only=True).with_entry(conf_file)
+    config = saved.config(algo, env, gym_packages, env_only=True)
+    config = config if conf_file is None else config.with_entry(conf_file)
     if algo is not None and canonical_algo(algo) != config.algo:
         raise ValueError(f"{saved.path} was trained by {config.algo}, not {algo}; leave out --algo")
     config = replace(config, seed=seed, device=device).override(env_kwargs=env_kwargs)
@@ -172,7 +175,7 @@ def evaluate(
         "algo": config.algo,
         "env": config.env,
         "timesteps": saved.header.get("num_timesteps"),
-        "total_timesteps": saved.header.get("_total_timesteps"),
+        "total_timesteps": saved_budget(saved.header),
         "deterministic": deterministic,
         "seed": seed,
         **run_saved(saved, resolve_run(config), n_episodes, deterministic).summary(),
@@ -192,7 +195,7 @@ def run_saved(saved: ModelFile, run: ResolvedRun, n_episodes: int, deterministic
     schedules = {key: 0.0 for key in ("learning_rate", "clip_range") if isinstance(saved.header.get(key), dict)}
     replaced = {**schedules, "lr_schedule": None}
     with open_env(replace(run, config=config), training=False) as env:
-        restore_statistics(saved.path, saved.header, env, saved.statistics)
+        saved.restore_statistics(env)
         # Loading seeds the global generators, which a training run in this process may be using.
         with own_random_numbers(config.seed), blame(f"cannot load {saved.path}"):
             model = run.algorithm.load(saved.path, env=env, device=config.device, custom_objects=replaced)

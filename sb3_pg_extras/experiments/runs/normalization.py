@@ -1,6 +1,6 @@
 """A config's ``normalize`` for our algorithms: the policy normalises observations, and ``VecNormalize`` only rewards.
 
-So a model that a run saves acts rightly on an env's raw observations, with no wrapper to rebuild.
+The observation statistics are then saved with the weights, so a loaded model takes an env's raw observations.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ from sb3_pg_extras.policies.structure import runs_user_code
 
 def add_vec_normalize(run: ResolvedRun, env: VecEnv) -> VecNormalize:
     """Wrap an env as ``normalize`` asks, leaving the observations to the policy where it normalises them itself."""
-    settings = dict(run.normalize or {})
+    settings = dict(run.config.normalize or {})
     if run.policy_normalizes and not run.config.needs_normalized_env:
         if unknown := set(settings.get("norm_obs_keys") or ()) - leaves(env.observation_space).keys():
             raise ValueError(f"norm_obs_keys names {sorted(unknown)}, which the observations lack; correct or drop it")
@@ -31,8 +31,8 @@ def configure_normalization(run: ResolvedRun, model: BaseAlgorithm) -> None:
     """Make a new or loaded model and its ``VecNormalize`` agree on the discount, and on who normalises observations."""
     if (wrapper := model.get_vec_normalize_env()) is None:
         return
-    if run.normalize is not None:
-        has_own_discount = "gamma" in run.normalize and "gamma" not in run.arguments
+    if run.config.normalize is not None:
+        has_own_discount = "gamma" in run.config.normalize and "gamma" not in run.arguments
     else:
         has_own_discount = any(each.func is type(wrapper) and "gamma" in each.keywords for each in run.vec_env_wrappers)
     if not has_own_discount:
@@ -43,7 +43,7 @@ def configure_normalization(run: ResolvedRun, model: BaseAlgorithm) -> None:
 
 def _configure_policy(run: ResolvedRun, model: PolicyGradient, wrapper: VecNormalize) -> None:
     """Give the policy the config's settings for observations, and any statistics that the wrapper was loaded with."""
-    settings = run.normalize or {}
+    settings = run.config.normalize or {}
     # A frame stack pads a new episode with zeros after the wrapper has normalised. A policy would normalise those
     # zeros too, and so act differently: with a stack, the statistics stay in the wrapper.
     if wrapper.norm_obs and "frame_stack" not in run.config.hyperparams:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from sb3_pg_extras.experiments.errors import describe, expect, require
 from sb3_pg_extras.experiments.runs.building import default_policy, make_callbacks, make_model, open_env
 from sb3_pg_extras.experiments.runs.callbacks import Checkpoints, Evaluations
 from sb3_pg_extras.experiments.runs.evaluation import Episodes, run_on_new_env, run_saved
-from sb3_pg_extras.experiments.runs.resuming import Resume, WarmStart
+from sb3_pg_extras.experiments.runs.resuming import Start
 from sb3_pg_extras.experiments.sb3_internals import update_count
 from sb3_pg_extras.experiments.storage.folders import RunFolder, shell_command
 from sb3_pg_extras.experiments.storage.saved import ModelFile, record_env
@@ -30,8 +32,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """
-    How a run is watched and saved. None of this changes what it learns.
+    """How a run is watched and saved. None of this changes what it learns.
 
     :param eval_freq: The env steps between evaluations; none are made if it is not positive
     :param eval_episodes: The episodes of one evaluation
@@ -57,8 +58,7 @@ class TrainOptions:
 
 @dataclass(frozen=True)
 class TrainedRun:
-    """
-    A run that has ended.
+    """A run that has ended.
 
     :param folder: Its folder
     :param model: Its final model, whose env is closed
@@ -74,11 +74,10 @@ def train(
     config: RunConfig,
     log_folder: str | Path = "logs",
     options: TrainOptions | None = None,
-    start: Resume | WarmStart | None = None,
+    start: Start | None = None,
     command: Sequence[str] = (),
 ) -> TrainedRun:
-    """
-    Train into a new folder under ``log_folder``. No existing file is ever changed.
+    """Train into a new folder under ``log_folder``. No existing file is ever changed.
 
     An exception or Ctrl-C is raised again once the model is saved. A folder that training added nothing to is removed.
 
@@ -91,14 +90,17 @@ def train(
     run, options = resolve_run(config), options or TrainOptions()
     expect("log_folder", log_folder, str | os.PathLike, "give a path")
     expect("options", options, TrainOptions, "give TrainOptions(...)")
-    expect("start", start, Resume | WarmStart | None, "give the second result of resolve_start(ModelFile.find(path))")
+    expect("start", start, Start | None, "give the second result of resolve_start(ModelFile.find(path))")
     config.check_recordable()
+    if options.tensorboard_log:
+        require("tensorboard")
     evaluation_run = run.for_evaluation(options.eval_env_kwargs)
     with _NewFolder(Path(log_folder), config) as new, ExitStack() as envs:
         folder = new.folder
         evaluations = _make_evaluations(evaluation_run, options, folder, envs, start)
         env = envs.enter_context(open_env(run, monitor_dir=folder.path))
-        model = (start.make_model if start else make_model)(run, env, **_logging_arguments(options, folder))
+        board = str(Path(options.tensorboard_log, folder.env_name)) if options.tensorboard_log else None
+        model = (start.make_model if start else make_model)(run, env, verbose=options.verbose, tensorboard_log=board)
         if isinstance(model, PolicyGradient):
             record_env(model, config)
         config = _with_settings_in_use(run, model, policy=None if start else default_policy(env))
@@ -116,10 +118,10 @@ def train(
 
 
 class _NewFolder:
-    """Makes a run folder, and takes it away, with the parents made for it, if the run fails with nothing to show."""
+    """Makes a run folder. If the run fails before it has written a result, removes the folder and any new parents."""
 
     def __init__(self, log_folder: Path, config: RunConfig) -> None:
-        self.existing = next(filter(Path.exists, (log_folder.absolute(), *log_folder.absolute().parents)), None)
+        self.existing = set(filter(Path.exists, (log_folder.absolute(), *log_folder.absolute().parents)))
         self.folder = RunFolder.create(log_folder, config)
         self.before_training: set[tuple[Path, int, int]] | None = None
         self.copies: set[Path] = set()
@@ -127,7 +129,7 @@ class _NewFolder:
     def start_training(self, steps: int) -> None:
         """From now on, anything that is written keeps the folder: an episode, an evaluation, a model."""
         self.before_training = self._files()
-        # A resumed run begins by saving the model that it was given. Those files are copies, and keep nothing.
+        # A resumed run begins by saving the model that it was given. That is a copy, so it is not a result.
         self.copies = {self.folder.checkpoint(steps), self.folder.statistics}
 
     def _files(self) -> set[tuple[Path, int, int]]:
@@ -141,38 +143,29 @@ class _NewFolder:
         if failure is None:
             return
         if self.before_training is None or {path for path, *_ in self._files() - self.before_training} <= self.copies:
-            self.folder.remove()
+            shutil.rmtree(self.folder.path, ignore_errors=True)
             with suppress(OSError):
-                for parent in self.folder.path.absolute().parents:
-                    if parent == self.existing:
-                        break
+                for parent in takewhile(lambda path: path not in self.existing, self.folder.path.absolute().parents):
                     parent.rmdir()
 
 
 def _with_settings_in_use(run: ResolvedRun, model: BaseAlgorithm, policy: str | None) -> RunConfig:
     """Return the config to record, with what was settled in building: the default policy and the rewards' discount."""
     settings = ({"policy": policy} if policy else {}) | run.config.hyperparams
-    if run.normalize and "gamma" in run.normalize and (normalizer := model.get_vec_normalize_env()):
-        settings["normalize"] = run.normalize | {"gamma": normalizer.gamma}
+    if run.config.normalize and "gamma" in run.config.normalize and (normalizer := model.get_vec_normalize_env()):
+        settings["normalize"] = run.config.normalize | {"gamma": normalizer.gamma}
     return replace(run.config, hyperparams=settings)
 
 
-def _logging_arguments(options: TrainOptions, folder: RunFolder) -> dict[str, Any]:
-    if not options.tensorboard_log:
-        return {"verbose": options.verbose, "tensorboard_log": None}
-    require("tensorboard")
-    return {"verbose": options.verbose, "tensorboard_log": str(Path(options.tensorboard_log, folder.env_name))}
-
-
 def _make_evaluations(
-    run: ResolvedRun, options: TrainOptions, folder: RunFolder, envs: ExitStack, start: Resume | WarmStart | None
+    run: ResolvedRun, options: TrainOptions, folder: RunFolder, envs: ExitStack, start: Start | None
 ) -> Evaluations | None:
     if options.eval_freq <= 0:
         return None
     n_episodes = positive_integer("eval_episodes", options.eval_episodes)
     env = envs.enter_context(open_env(run, training=False))
     evaluations = Evaluations(folder, env, options.eval_freq, n_episodes, run.config.seed)
-    if isinstance(start, Resume) and start.saved.folder:
+    if start and not start.is_warm and start.saved.folder:
         _inherit_evaluations(evaluations, run, start.saved.folder, start.saved.header["num_timesteps"])
     return evaluations
 

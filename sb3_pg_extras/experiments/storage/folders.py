@@ -1,11 +1,12 @@
 """Run folders in the zoo's layout: where each file is, and the record of how the run was made."""
 
+import copy
+import io
 import os
 import pickle
 import platform
 import re
 import shlex
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,12 +18,14 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_pg_extras.collection.vec_normalize import read_statistics
+from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config.hyperparams import ENV_KEYS, clean_entry, only
 from sb3_pg_extras.experiments.config.names import ZOO_ALGORITHMS, algorithm_class, env_spec, merge_packages, zoo_key
 from sb3_pg_extras.experiments.config.run_config import RunConfig
 from sb3_pg_extras.experiments.config.yaml_files import dump_yaml, read_yaml
 from sb3_pg_extras.experiments.errors import blame
-from sb3_pg_extras.experiments.storage.model_files import save_model
+from sb3_pg_extras.experiments.sb3_internals import normalizers
 from sb3_pg_extras.files import write_atomically
 
 _PACKAGES = ("sb3-pg-extras", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "scipy")
@@ -35,6 +38,7 @@ def shell_command(words: Sequence[str | Path]) -> str:
 
 
 def package_versions(config: RunConfig) -> Iterator[tuple[str, str]]:
+    """Yield the name and version of Python, the platform, and each installed package that a run may use."""
     yield from {"python": platform.python_version(), "platform": platform.platform()}.items()
     for package in (*_PACKAGES, *SIMULATORS, *(name.partition(".")[0] for name in config.gym_packages)):
         with suppress(metadata.PackageNotFoundError):
@@ -43,8 +47,7 @@ def package_versions(config: RunConfig) -> Iterator[tuple[str, str]]:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """
-    The folder of one run, ``LOG_FOLDER/ALGO/ENV_NUMBER``, whether we or the zoo made it.
+    """The folder of one run, ``LOG_FOLDER/ALGO/ENV_NUMBER``, whether we or the zoo made it.
 
     :param path: The folder
     :param env_name: The env's id as it is spelled in file names
@@ -103,23 +106,23 @@ class RunFolder:
         return sorted(int(match[1]) for match in matches if match)
 
     def save(self, model: BaseAlgorithm, path: Path) -> None:
-        """Save a model in this folder, and its statistics where the zoo looks for them."""
-        if (normalizer := model.get_vec_normalize_env()) is not None:
-            write_atomically(self.statistics, pickle.dumps(normalizer))
-        save_model(model, path)
-
-    def remove(self) -> None:
-        """Delete the folder of a run that never got going."""
-        shutil.rmtree(self.path, ignore_errors=True)
+        """Save any SB3 model atomically, with its ``VecNormalize`` statistics in the zip and in the zoo's file."""
+        wrappers, saved = normalizers(model.get_vec_normalize_env()), copy.copy(model)
+        if wrappers:
+            write_atomically(self.statistics, pickle.dumps(wrappers[0]))
+        # A zip holds the model's attributes, so the statistics that it would lack become attributes of a copy.
+        if inner := wrappers[1:]:
+            vars(saved)["inner_vec_normalize"] = [read_statistics(wrapper) for wrapper in inner]
+        if isinstance(model, PolicyGradient):
+            (saved if inner else model).save(path)
+            return
+        vars(saved)["vec_normalize"] = read_statistics(wrappers[0]) if wrappers else None
+        vars(saved)["vec_normalize_steps"] = model.num_timesteps
+        saved.save(buffer := io.BytesIO())
+        write_atomically(path, buffer.getvalue())
 
     def write_record(self, config: RunConfig, options: Mapping[str, Any], command: Sequence[str]) -> None:
-        """
-        Record how the run is made.
-
-        :param config: The run's config
-        :param options: The other entries of ``args.yml``
-        :param command: The words of the command line, if there is one
-        """
+        """Record how the run is made. ``options`` go into ``args.yml``, beside the config's env and seed."""
         arguments = config.to_dict() | dict(options)
         hyperparams = arguments.pop("hyperparams")
         arguments |= {"algo": zoo_key(config.algo), "algorithm": config.algo}
@@ -140,12 +143,7 @@ class RunFolder:
         return arguments.get("algorithm") or ZOO_ALGORITHMS.get(arguments["algo"], arguments["algo"])
 
     def read_config(self, gym_packages: Sequence[str] = (), env_only: bool = False) -> RunConfig:
-        """
-        Return the config of the run.
-
-        :param gym_packages: Modules to import besides those that the run names
-        :param env_only: Leave out, unchecked, the keys that only training needs
-        """
+        """Return the run's config, after importing its modules and these. ``env_only`` reads only the env's keys."""
         arguments, path = self.read_arguments(), self.records / "config.yml"
         entry = read_yaml(path)
         with blame(str(self.records)):

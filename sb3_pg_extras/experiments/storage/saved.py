@@ -2,20 +2,24 @@
 
 import logging
 import os
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pg_extras.collection.vec_normalize import read_statistics, write_statistics
 from sb3_pg_extras.core.archive import Archive
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config.hyperparams import ENV_KEYS, only
-from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, env_spec, merge_packages, split_env
+from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, find_env, merge_packages
 from sb3_pg_extras.experiments.config.run_config import RunConfig
 from sb3_pg_extras.experiments.config.yaml_files import dump_yaml, parse_yaml
-from sb3_pg_extras.experiments.errors import expect
+from sb3_pg_extras.experiments.errors import blame, expect
+from sb3_pg_extras.experiments.sb3_internals import normalizers, ran_under_vec_normalize
 from sb3_pg_extras.experiments.storage.folders import RunFolder
-from sb3_pg_extras.experiments.storage.model_files import is_ours
 from sb3_pg_extras.files import zip_path
 from sb3_pg_extras.registry import ALGORITHMS
 
@@ -24,8 +28,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ModelFile:
-    """
-    A model on disk.
+    """A model on disk.
 
     :param path: Its zip
     :param folder: The run folder that it lies in, if any
@@ -38,8 +41,7 @@ class ModelFile:
 
     @classmethod
     def find(cls, path: str | Path, which: str | int | None = None) -> "ModelFile":
-        """
-        Find a model.
+        """Find a model.
 
         :param path: A run folder, or a zip with or without its suffix
         :param which: In a folder: ``"final"``, ``"best"``, ``"last"`` (checkpoint) or a checkpoint's env steps.
@@ -60,37 +62,29 @@ class ModelFile:
         return cls(path, folder, Archive(path).data)
 
     @property
-    def statistics(self) -> Path | None:
-        """Where the zoo keeps the statistics of this model's run."""
-        return self.folder.statistics if self.folder else None
+    def is_ours(self) -> bool:
+        """Whether one of our algorithms, or a subclass of one, saved the model."""
+        return "format_version" in self.header
 
     @property
     def needs_normalized_env(self) -> bool:
-        """Whether a ``normalize`` in the model's config means that ``VecNormalize`` gave it its observations."""
+        """Whether the model, if its config has ``normalize``, relies on ``VecNormalize`` for its observations."""
         statistics = self.header.get("vec_normalize")
-        return statistics["settings"]["norm_obs"] if statistics else not is_ours(self.header)
+        return statistics["settings"]["norm_obs"] if statistics else not self.is_ours
 
     def was_saved_by(self, algo: str) -> bool:
-        """Return whether this is known to be the model's algorithm. A zip alone names only a class of ours."""
+        """Return whether this is known to be the model's algorithm. Outside a run folder, only our zips name theirs."""
         if self.folder:
             return algo == self.folder.read_algo()
         cls = algorithm_class(algo)
-        return is_ours(self.header) and issubclass(cls, PolicyGradient) and cls.__name__ == self.header["algorithm"]
+        return self.is_ours and issubclass(cls, PolicyGradient) and cls.__name__ == self.header["algorithm"]
 
     def config(
-        self,
-        algo: str | None = None,
-        env: str | None = None,
-        gym_packages: Sequence[str] = (),
-        env_only: bool = False,
+        self, algo: str | None = None, env: str | None = None, gym_packages: Sequence[str] = (), env_only: bool = False
     ) -> RunConfig:
-        """
-        Return the config of the model's run, or for a zip alone what it records.
+        """Return the config of the model's run, or what the zip records if it lies in no run folder.
 
-        :param algo: The algorithm, for a zip alone that does not name it
-        :param env: An env in place of the recorded one
-        :param gym_packages: Modules to import besides those that the run names
-        :param env_only: Only the env's settings are needed
+        The first three arguments are those of ``evaluate``. ``env_only`` reads only the keys that describe the env.
         """
         if self.folder:
             config = self.folder.read_config(gym_packages, env_only)
@@ -108,9 +102,39 @@ class ModelFile:
             packages = merge_packages(packages, gym_packages)
             settings["n_envs"], seed = self.header.get("n_envs", 1), self.header.get("seed") or 0
             config = RunConfig(canonical_algo(algo), env, seed, settings, packages, origin=str(self.path))
-        env, packages = split_env(env or config.env, config.gym_packages)
-        env_spec(env, packages)
+        env, packages = find_env(env or config.env, config.gym_packages)
         return replace(config, env=env, gym_packages=packages, needs_normalized_env=self.needs_normalized_env)
+
+    def restore_statistics(self, env: VecEnv) -> None:
+        """Give an env the model's ``VecNormalize`` statistics, and refuse one that is not normalised as its own was."""
+        statistics, wrappers = self.header.get("vec_normalize"), normalizers(env)
+        if not wrappers:
+            if statistics or (not self.is_ours and ran_under_vec_normalize(self.header)):
+                remedy = "keep it in its run folder, or give it a config with normalize: true"
+                raise ValueError(f"{self.path} was trained under VecNormalize; {remedy}")
+            return
+        statistics = statistics or self._zoo_statistics()
+        self.refuse_other_inputs(statistics["settings"], vars(wrappers[0]))
+        for wrapper, saved in zip(wrappers, [statistics, *self.header.get("inner_vec_normalize", [])], strict=False):
+            write_statistics(wrapper, saved)
+
+    def _zoo_statistics(self) -> dict[str, Any]:
+        """Return the statistics of another library's model that the zoo trained, which it keeps beside the zip."""
+        if self.is_ours or not (self.folder and self.folder.statistics.is_file()):
+            remedy = "leave normalize out of the config, or keep the zip in its run folder with vecnormalize.pkl"
+            raise ValueError(f"{self.path} has no VecNormalize statistics; {remedy}")
+        with blame(f"the statistics of {self.path}"):
+            return read_statistics(pickle.loads(self.folder.statistics.read_bytes()))
+
+    def refuse_other_inputs(self, trained: dict[str, Any], wanted: dict[str, Any]) -> None:
+        """Refuse ``VecNormalize`` settings that would normalise other observations than the weights were fitted to."""
+        before, now = (
+            sorted(each.get("norm_obs_keys") or []) if each.get("norm_obs", True) else None
+            for each in (trained, wanted)
+        )
+        if before != now:
+            used = f"norm_obs_keys={before}" if before else f"norm_obs={before is not None}"
+            raise ValueError(f"{self.path} was trained with {used}, which cannot change; give that under normalize")
 
 
 def record_env(model: PolicyGradient, config: RunConfig) -> None:

@@ -20,8 +20,7 @@ from sb3_pg_extras.registry import ALGORITHMS
 
 
 def register_with_zoo() -> None:
-    """
-    Make the RL Zoo know our algorithms: their classes, their Optuna search spaces and their shipped configs.
+    """Make the RL Zoo know our algorithms: their classes, their Optuna search spaces and their shipped configs.
 
     Call it before the zoo parses its arguments. Calling it again changes nothing.
     """
@@ -88,17 +87,13 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     defaults = ["--min-timesteps", "1"] if script == "all_plots" else []
     argv, sys.argv = sys.argv, [f"sb3-pg zoo {script}", *defaults, *arguments]
     try:
-        if "plot" in script:
-            getattr(require("rl_zoo3.plots"), script)()
-        elif script == "record_video":
-            runpy.run_module("rl_zoo3.record_video", run_name="__main__")
-        elif script == "enjoy":
-            enjoy = require("rl_zoo3.enjoy").enjoy
-            with warnings.catch_warnings():
-                # The zoo's enjoy normalises the observations itself, and loads the model without the env.
+        with warnings.catch_warnings():
+            # The zoo's enjoy normalises the observations itself, and loads the model without the env.
+            if script == "enjoy":
                 warnings.filterwarnings("ignore", "This model was trained under VecNormalize")
-                enjoy()
-        else:
-            require("rl_zoo3.train").train()
+            if script == "record_video":
+                runpy.run_module("rl_zoo3.record_video", run_name="__main__")
+            else:
+                getattr(require("rl_zoo3.plots" if "plot" in script else f"rl_zoo3.{script}"), script)()
     finally:
         sys.argv = argv

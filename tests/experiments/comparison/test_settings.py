@@ -13,6 +13,7 @@ from sb3_pg_extras.experiments.comparison.software import software
 from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.config import run_config
 from sb3_pg_extras.experiments.config.names import algorithm_class
+from sb3_pg_extras.experiments.config.resolved import resolve_run
 from tests.experiments.comparison.conftest import ENV, outcomes
 
 ONE = f"--algo enac {ENV} --n-seeds 1 -n 100 --eval-episodes 2 --verbose 1"
@@ -25,7 +26,7 @@ def hyperparams():
 
 def job(algo, env, **settings):
     run = resolve_config(algo, env, seed=3, gym_packages=["tests.experiments.comparison.envs"], **settings)
-    return Job("name", run, 20, software(run))
+    return Job("name", run, 20, software(resolve_run(run)))
 
 
 def test_curve_has_each_episode_once_though_a_rollout_overruns_the_window():
@@ -57,8 +58,8 @@ def test_worker_with_other_versions_refuses():
 
 
 def test_versions_name_only_the_optional_packages_in_use():
-    assert "sb3-contrib" not in software(resolve_config("enac", "CartPole-v1"))
-    assert "sb3-contrib" in software(resolve_config("sb3_contrib:TRPO", "CartPole-v1"))
+    assert "sb3-contrib" not in software(resolve_run(resolve_config("enac", "CartPole-v1")))
+    assert "sb3-contrib" in software(resolve_run(resolve_config("sb3_contrib:TRPO", "CartPole-v1")))
 
 
 @pytest.mark.parametrize(

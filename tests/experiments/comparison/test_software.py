@@ -10,7 +10,9 @@ import pytest
 
 import sb3_pg_extras
 from sb3_pg_extras.experiments import resolve_config
+from sb3_pg_extras.experiments.comparison.jobs import Job, execute
 from sb3_pg_extras.experiments.comparison.software import software
+from sb3_pg_extras.experiments.config.resolved import resolve_run
 
 FILES = {
     "own/__init__.py": "",
@@ -41,11 +43,15 @@ def own_modules(monkeypatch):
         del sys.modules[name]
 
 
+def versions(config):
+    return software(resolve_run(config))
+
+
 def is_stale_after_editing(path, config):
-    before = software(config)
+    before = versions(config)
     with open(path, "a") as file:
         file.write("\n# edited")
-    return software(config) != before
+    return versions(config) != before
 
 
 @pytest.mark.parametrize(
@@ -63,9 +69,9 @@ def is_stale_after_editing(path, config):
 def test_what_a_config_names_counts_with_all_that_it_imports(settings):
     config = resolve_config("enac", "CartPole-v1", hyperparams=settings)
     assert [name for name in FILES if not is_stale_after_editing(name, config)] == ["own/unused.py"]
-    before = software(config)
+    before = versions(config)
     importlib.import_module("own.parts").Part()
-    assert software(config) == before and {"pyyaml", "scipy"} <= before.keys()
+    assert versions(config) == before and {"pyyaml", "scipy"} <= before.keys()
 
 
 def test_a_file_that_a_config_names_counts():
@@ -75,11 +81,11 @@ def test_a_file_that_a_config_names_counts():
 
 def test_the_registration_counts(monkeypatch):
     config, spec = resolve_config("enac", "CartPole-v1"), gym.spec("CartPole-v1")
-    found = [software(config)]
+    found = [versions(config)]
     for name, value in [("max_episode_steps", 9), ("kwargs", {"model": importlib.import_module("own.parts").Part})]:
         monkeypatch.setattr(spec, name, value)
-        assert software(config) not in found
-        found.append(software(config))
+        assert versions(config) not in found
+        found.append(versions(config))
     assert is_stale_after_editing("far.py", config)
 
 
@@ -91,3 +97,17 @@ def test_this_package_counts_wherever_its_code_lies(monkeypatch):
     for name in ("new_folder/moved.py", "experiments/runs/building.py", "experiments/comparison/jobs.py"):
         assert is_stale_after_editing(Path("copy", name), config)
     assert not is_stale_after_editing("copy/experiments/comparison/reports.py", config)
+
+
+@pytest.mark.parametrize("algo", ["trpo", "pgpe"])
+def test_every_file_of_this_package_that_a_run_calls_counts(algo):
+    settings = {"normalize": True, **({"n_steps": 16, "batch_size": 16} if algo == "trpo" else {"n_delta": 2})}
+    config, called, counted = resolve_config(algo, "CartPole-v1", n_timesteps=32, hyperparams=settings), set(), set()
+    job = Job("name", config, 1, software(resolve_run(config), lambda file: counted.add(file) or file.read_bytes()))
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_filename))
+    try:
+        execute(job)
+    finally:
+        sys.setprofile(None)
+    ours = {file for file in map(Path, called) if file.is_relative_to(sb3_pg_extras.__path__[0])}
+    assert len(ours) > 20 and ours <= counted

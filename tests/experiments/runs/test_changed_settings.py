@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from sb3_pg_extras.experiments import ModelFile, TrainOptions, make_env, make_model, resolve_start, train
 from tests.experiments.runs.test_episodes import EVERY, NORMALIZE, SCALE, small
@@ -81,10 +82,21 @@ def test_the_window_of_the_logged_means_changes(algo):
 @pytest.mark.parametrize("algo", ["enac", "ppo"])
 def test_a_zip_alone_resumes_with_a_file_that_describes_its_policy(algo):
     config = small(algo, "Steps-v0", policy_kwargs={"net_arch": [8]})
-    make_model(config, make_env(config)).learn(1).save("alone")
+    trained = make_model(config, make_env(config)).learn(1)
+    trained.save("alone")
     Path("c.yml").write_text("default: {policy: MlpPolicy, policy_kwargs: {net_arch: [8]}}")
     config, start = resolve_start(ModelFile.find("alone"), algo, "Steps-v0", n_timesteps=1, conf_file="c.yml")
-    train(config, "more", QUIET, start)
+    resumed = start.make_model(config, make_env(config))
+    assert resumed.num_timesteps == trained.num_timesteps
+    torch.testing.assert_close(resumed.policy.state_dict(), trained.policy.state_dict(), rtol=0, atol=0)
+    recorded = train(config, "more", QUIET, start).folder.read_config()
+    assert recorded.hyperparams["policy_kwargs"] == {"net_arch": [8]}
+
+
+def test_the_record_keeps_the_policy_settings_that_a_file_does_not_repeat():
+    settings = {"net_arch": [8], "activation_fn": "torch.nn.ELU"}
+    run = go_on(saved("ppo", policy_kwargs=settings), entry="policy_kwargs: {net_arch: [8]}")
+    assert run.folder.read_config().hyperparams["policy_kwargs"] == settings
 
 
 def test_a_warm_start_warns_of_plain_steps_once(caplog):

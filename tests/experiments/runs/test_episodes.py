@@ -19,7 +19,7 @@ from sb3_pg_extras.experiments import (
 )
 from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo, keywords
 from sb3_pg_extras.experiments.runs import evaluation
-from sb3_pg_extras.experiments.storage.model_files import normalizers
+from sb3_pg_extras.experiments.sb3_internals import normalizers
 from sb3_pg_extras.registry import ALGORITHMS
 from tests.experiments.conftest import weights
 

@@ -1,10 +1,5 @@
 """``sb3-pg train``: what a run leaves behind, and what a refused one does not."""
 
-import io
-import shlex
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +7,10 @@ import pytest
 import torch
 import yaml
 
-from sb3_pg_extras.experiments import RunFolder, make_env, make_model, resolve_config
+from sb3_pg_extras.experiments import RunFolder
 from sb3_pg_extras.experiments.runs import callbacks
-from sb3_pg_extras.experiments.storage.model_files import save_model
 from sb3_pg_extras.registry import ALGORITHMS
-from tests.experiments.conftest import PPO, TRPO, files, header_of, weights
+from tests.experiments.conftest import PPO, TRPO, header_of, weights
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -36,15 +30,6 @@ def test_the_record_repeats_the_run(sb3_pg):
     sb3_pg(f"{again} {arguments['seed'] + 1}")
     first, *others = (weights(f"logs/pg_trpo/CartPole-v1_{number}/CartPole-v1.zip") for number in (1, 2, 3, 4))
     assert [torch.equal(first, other) for other in others] == [True, True, False]
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="POSIX quoting")
-def test_users_text_stays_text_in_the_recorded_command(sb3_pg):
-    line = f"train {PPO} --env Steps-v0 -n 16 --seed 0 -f 'my $(runs); [é]'"
-    sb3_pg(line)
-    command = Path("my $(runs); [é]/ppo/Steps-v0_1/Steps-v0/command.txt").read_text("utf-8")
-    assert shlex.split(command) == ["sb3-pg", *shlex.split(line)]
-    sb3_pg("evaluate 'my $(runs); [é]/ppo/Steps-v0_1'")
 
 
 @pytest.mark.parametrize("algo", [PPO, TRPO], ids=["ppo", "trpo"])
@@ -82,13 +67,6 @@ def test_the_default_policy_suits_the_observations(sb3_pg, env, policy):
     sb3_pg(f"evaluate logs/pg_trpo/{env}_1 --n-episodes 1")
 
 
-def test_envs_from_the_working_folder_and_with_a_namespace(sb3_pg):
-    module = "import gymnasium\ngymnasium.register('mine/Own-v0', 'tests.experiments.envs:Steps')"
-    Path("own_envs.py").write_text(module)
-    sb3_pg(f"train {PPO} --env mine/Own-v0 --gym-packages own_envs -n 16 --seed 0")
-    assert "mine/Own-v0" in sb3_pg("evaluate logs/ppo/mine-Own-v0_1").out
-
-
 @pytest.mark.parametrize(("flags", "kept"), [("", [48, 80, 128, 160]), ("--keep-checkpoints 2", [128, 160])])
 def test_checkpoints_fall_between_updates(sb3_pg, flags, kept):
     sb3_pg(f"train {PPO} --env Steps-v0 -n 160 --seed 0 --save-freq 40 {flags}")
@@ -104,16 +82,6 @@ def test_by_default_one_recent_checkpoint_is_kept_until_the_end(sb3_pg, monkeypa
     assert not list(Path("logs").rglob("rl_model*"))
 
 
-def test_a_failed_save_of_another_algorithm_leaves_the_old_file():
-    config = resolve_config("ppo", "Steps-v0", seed=0)
-    model = make_model(config, make_env(config))
-    save_model(model, Path("model.zip"))
-    before, model.unpicklable = files("."), (step for step in range(3))
-    with pytest.raises(TypeError, match="pickle"):
-        save_model(model, Path("model.zip"))
-    assert files(".") == before
-
-
 def test_files_that_a_reader_holds_open_do_not_end_a_run(sb3_pg, monkeypatch):
     def refuse(path, *_):
         raise PermissionError(path)
@@ -125,68 +93,3 @@ def test_files_that_a_reader_holds_open_do_not_end_a_run(sb3_pg, monkeypatch):
     )
     err = sb3_pg(f"train {PPO} --env Steps-v0 -n 32 --seed 0 --eval-freq 16 --save-freq 16 --keep-checkpoints 1").err
     assert "evaluations.npz" in err and "rl_model_16_steps.zip" in err
-
-
-def test_a_path_that_stdout_cannot_spell_is_escaped(sb3_pg, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
-        sb3_pg(f"train {PPO} --env Steps-v0 -n 16 --seed 0 -f Łódź")
-    assert rb"Saved \u0141" in stdout.buffer.getvalue()
-
-
-def test_runs_never_share_a_folder():
-    Path("logs/ppo/Steps-v0_7").mkdir(parents=True)
-    config = resolve_config("ppo", "Steps-v0")
-    with ThreadPoolExecutor(8) as pool:
-        names = set(pool.map(lambda _: RunFolder.create(Path("logs"), config).path.name, range(24)))
-    assert names == {f"Steps-v0_{number}" for number in range(8, 32)}
-
-
-@pytest.mark.parametrize(
-    ("flags", "remedy"),
-    [
-        ("--algo enca", "did you mean 'enac'"),
-        ("--algo stable_baselines3:PP0", "did you mean 'PPO'"),
-        ("--algo pathlib:Path", "not an SB3 algorithm"),
-        ("--env cartpole-v1", "did you mean 'CartPole-v1'"),
-        ("--gym-packages no_such_package", "check the spelling"),
-        ("--conf-file missing.yml", "cannot read missing.yml"),
-        ("--conf-file config.py", "write it as yaml"),
-        ("--entry CartPole-v2", "did you mean 'CartPole-v1'"),
-        ("--hyperparams gama:0.9", "did you mean 'gamma'"),
-        ("--hyperparams gamma:2", "error: --hyperparams or pg_trpo on Steps-v0: gamma"),
-        ("--env-kwargs lenght:3", "did you mean 'length'"),
-        ("--eval-env-kwargs lenght:3", "did you mean 'length'"),
-        ("--env-kwargs fail_at:1", "RuntimeError: the simulator broke"),
-        ("--device gpu", "gpu"),
-        ("--seed -5", "seed -5 is out of range"),
-        ("-i missing.zip", "does not exist"),
-        ("-f taken/logs", "choose another with -f"),
-    ],
-)
-def test_bad_input_gets_one_line_and_no_folder(sb3_pg, flags, remedy):
-    Path("taken").touch()
-    err = sb3_pg(f"train --algo trpo --env Steps-v0 -n 16 --seed 0 -f deep/logs --verbose 0 {flags}", code=1).err
-    assert remedy in err.splitlines()[-1]
-    assert err.splitlines()[-1].startswith("sb3-pg: error: ")
-    assert list(Path().iterdir()) == [Path("taken")]
-
-
-@pytest.mark.parametrize("line", ["", "train -n 0", "train -n 1.5", "evaluate x --load-best --load-checkpoint 3"])
-def test_bad_flags_get_one_line(sb3_pg, line):
-    assert len(sb3_pg(line, code=2).err.splitlines()) == 1
-
-
-def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "sb3_pg_extras", "train", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--conf-file" in result.stdout
-    assert "argparse" in result.stderr
-    assert "torch" not in result.stderr
-
-
-def test_a_command_leaves_the_import_path_as_it_was(sb3_pg, monkeypatch):
-    monkeypatch.syspath_prepend(Path.cwd())
-    before = list(sys.path)
-    sb3_pg("evaluate nothing.zip", code=1)
-    assert sys.path == before

@@ -6,7 +6,7 @@ import pytest
 
 from sb3_pg_extras.experiments import RunFolder
 from sb3_pg_extras.registry import ALGORITHMS
-from tests.experiments.conftest import TRPO
+from tests.experiments.conftest import TRPO, header_of
 
 
 def names_in(folder):
@@ -35,3 +35,4 @@ def test_a_resumed_run_that_fails_in_its_first_batch_can_be_resumed(sb3_pg):
     sb3_pg(f"train {TRPO} --env Steps-v0 -n 16 --seed 0 --eval-freq -1")
     sb3_pg("train -i logs/pg_trpo/Steps-v0_1 -n 16 --env-kwargs fail_at:7", code=1)
     sb3_pg("train -i logs/pg_trpo/Steps-v0_2 --env-kwargs fail_at:None")
+    assert header_of("logs/pg_trpo/Steps-v0_3/Steps-v0.zip")["num_timesteps"] == 32

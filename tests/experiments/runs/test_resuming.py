@@ -17,11 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_pg_extras
 from sb3_pg_extras.experiments import ModelFile, RunFolder, make_env, resolve_start
-from tests.experiments.conftest import PPO, TRPO, files, header_of, weights
-
-
-def signal_at(name, steps):
-    return shlex.quote(f"callback:{ {'tests.experiments.envs.Signal': {'name': name, 'at': steps}} }")
+from tests.experiments.conftest import PPO, TRPO, files, header_of, signal_at, weights
 
 
 def steps_in(path):
@@ -44,13 +40,6 @@ def test_a_signalled_run_resumes_to_the_weights_of_an_unbroken_one(sb3_pg, name)
     assert torch.equal(weights(resumed / "Steps-v0.zip"), weights(unbroken / "Steps-v0.zip"))
     assert list(np.load(resumed / "evaluations.npz")["timesteps"]) == [32, 64, 96, 128]
     assert files("my runs/pg_trpo/Steps-v0_1") == before
-
-
-def test_a_second_signal_does_not_break_off_the_save(sb3_pg, monkeypatch):
-    save = RunFolder.save
-    monkeypatch.setattr(RunFolder, "save", lambda *args: (signal.raise_signal(signal.SIGINT), save(*args)))
-    sb3_pg(f"train {PPO} {signal_at('SIGINT', 20)} --env Steps-v0 -n 64 --seed 0", code=130)
-    assert Path("logs/ppo/Steps-v0_1/Steps-v0.zip").is_file()
 
 
 def test_a_failed_run_keeps_its_last_update(sb3_pg):

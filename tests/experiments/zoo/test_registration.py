@@ -7,13 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import optuna
 import pytest
 
-from sb3_pg_extras.experiments import evaluate, make_env, resolve_config
-from sb3_pg_extras.experiments.config.names import algorithm_class
+from sb3_pg_extras.experiments import evaluate, resolve_config
 from sb3_pg_extras.experiments.config.yaml_files import read_yaml
-from sb3_pg_extras.experiments.zoo.search_spaces import convert_params, sample_params
 from sb3_pg_extras.registry import ALGORITHMS
 from tests.experiments.conftest import TRPO
 
@@ -101,16 +98,14 @@ def test_the_zoo_trains_an_env_without_an_entry_and_plots_our_runs(sb3_pg, monke
     assert re.search(r"CartPole-v1 *\| *\d+ \+/-", output)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_trial_is_valid_and_can_be_rebuilt_from_its_stored_parameters(algo):
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
-    env = make_env(resolve_config(algo, "Pendulum-v1", seed=0))
-    for _ in range(10):
-        trial = study.ask()
-        kwargs = sample_params(algo, trial, 1, 1, {})
-        assert kwargs == convert_params(study.trials[-1].params)
-        model = algorithm_class(algo)("MlpPolicy", env, **kwargs)
-        assert {name: getattr(model, name) for name in kwargs} == kwargs
+def test_the_zoo_evaluates_with_masks_in_training_but_cannot_enjoy_the_model(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
+    common = "--algo enac --env Masked-v0 -f logs --gym-packages tests.experiments.envs"
+    # The env raises if it is sent a forbidden action.
+    with pytest.raises(AssertionError, match=r"(?s)trained with action masks.*zoo enjoy"):
+        run_apart(f"zoo train {common} -n 200 --eval-freq 50 --seed 0", f"zoo enjoy {common} --no-render")
+    assert Path("logs/enac/Masked-v0_1/evaluations.npz").is_file()
+    assert evaluate("logs/enac/Masked-v0_1", n_episodes=1)["mean_reward"] == 1
 
 
 def test_every_entry_of_the_zoos_trpo_config_is_accepted():
