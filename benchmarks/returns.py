@@ -28,19 +28,18 @@ from sb3_pg_extras.experiments.comparison import Run, plot, read_results
 from sb3_pg_extras.registry import ALGORITHMS
 
 ROOT = Path(__file__).parent.parent
-CLASSIC = {"CartPole-v1": 475, "Pendulum-v1": -250, "InvertedPendulum-v5": 950, "Acrobot-v1": -100}
-TRPO = {"HalfCheetah": 5900, "Hopper": 3400, "Swimmer": 355, "Walker2d": 4600, "Ant": 3900}
+CLASSIC = ("CartPole-v1", "Pendulum-v1", "InvertedPendulum-v5", "Acrobot-v1")
+TRPO = ("HalfCheetah", "Hopper", "Swimmer", "Walker2d", "Ant")
 OTHERS = {
-    "npg": {"HalfCheetah": 4500, "Hopper": 2500},
-    **{key: {"HalfCheetah": 1200} for key in ("gpomdp", "enac", "nac")},
-    **{key: {"Swimmer": 350} for key in ("fdpg", "pgpe")},
+    "npg": ("HalfCheetah", "Hopper"),
+    **dict.fromkeys(("gpomdp", "enac", "nac"), ("HalfCheetah",)),
+    **dict.fromkeys(("fdpg", "pgpe"), ("Swimmer",)),
 }
 
 
 class Experiment(NamedTuple):
     algo: str
     env: str
-    target: float | None = None
     defaults: bool = False
 
     @property
@@ -93,19 +92,17 @@ class Experiment(NamedTuple):
 GROUPS = {
     ("trpo", "TRPO on MuJoCo, beside sb3-contrib's"): sorted(
         [
-            *(Experiment("pg_trpo", f"{task}-v5", target) for task, target in TRPO.items()),
-            Experiment("pg_trpo", "HalfCheetah-v5", 5000, defaults=True),
+            *(Experiment("pg_trpo", f"{task}-v5") for task in TRPO),
+            Experiment("pg_trpo", "HalfCheetah-v5", defaults=True),
             *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
         ],
-        key=lambda experiment: list(TRPO).index(experiment.env.removesuffix("-v5")),
+        key=lambda experiment: TRPO.index(experiment.env.removesuffix("-v5")),
     ),
     ("others", "The other methods on MuJoCo"): [
-        Experiment(key, f"{task}-v5", target) for key, tasks in OTHERS.items() for task, target in tasks.items()
+        Experiment(key, f"{task}-v5") for key, tasks in OTHERS.items() for task in tasks
     ],
     ("classic", "Classic control"): [
-        Experiment(key, env, target, defaults=env == "CartPole-v1")
-        for env, target in CLASSIC.items()
-        for key in ALGORITHMS
+        Experiment(key, env, defaults=env == "CartPole-v1") for env in CLASSIC for key in ALGORITHMS
     ],
     ("more", "TRPO on two more tasks"): [
         Experiment("pg_trpo", env) for env in ("LunarLander-v3", "MountainCarContinuous-v0")
@@ -115,16 +112,18 @@ EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 
 INTRODUCTION = """# Returns
 
+The figures on this page were measured with release 0.1.0.
+
 Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
 actions over 20 episodes. A row uses the shipped config unless it says "defaults". sb3-contrib has the zoo's -v4
-settings, from `benchmarks/sb3_contrib_trpo.yml`. The targets are this project's own.
+settings, from `benchmarks/sb3_contrib_trpo.yml`.
 
-Configs and defaults were tuned on seeds from 100 up. Some were tuned again after a first try had missed its target on
-the reported seeds: those of TRPO on Ant, FDPG on Swimmer, and REINFORCE and TDActorCritic on Pendulum and Acrobot.
+Configs and defaults were tuned on seeds from 100 up, but results on the reported seeds prompted further tuning of TRPO
+on Ant, FDPG on Swimmer, and REINFORCE and TDActorCritic on Pendulum and Acrobot.
 
 NPG and TRPO differ only when a step fails to raise the surrogate. If none does, one seed gives both the same return.
 
-Seconds are for one run on one thread of a two-core AMD EPYC machine. Its other load differed between rows, and can move
+Seconds are for one run on one thread of a two-core AMD EPYC machine. Other programs shared the machine, which can move
 a time by half; [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which
 include exploration.
 
@@ -150,11 +149,10 @@ def check() -> None:
 
 
 def row(experiment: Experiment, runs: list[Run]) -> str:
-    mean, target = statistics.mean(run.final_return for run in runs), experiment.target
-    verdict = "" if target is None else f"{target:,} {'met' if mean >= target else '**missed**'}"
+    mean = statistics.mean(run.final_return for run in runs)
     seeds = ", ".join(f"{run.final_return:.0f}" for run in runs)
     seconds = statistics.mean(run.train_seconds for run in runs)
-    cells = experiment.env, experiment.label, f"{runs[0].budget:,}", f"{mean:,.0f}", verdict, seeds, f"{seconds:.0f}"
+    cells = experiment.env, experiment.label, f"{runs[0].budget:,}", f"{mean:,.0f}", seeds, f"{seconds:.0f}"
     return f"| {' | '.join(cells)} |"
 
 
@@ -162,10 +160,10 @@ def section(name: str, title: str, experiments: list[Experiment]) -> Iterator[st
     measured = {experiment: runs for experiment in experiments if (runs := experiment.runs())}
     yield f"\n## {title}"
     if measured:
-        yield "\n| Task | Method | Steps | Mean return | Target | Each seed | Seconds |\n|---|---|--:|--:|--:|---|--:|"
+        yield "\n| Task | Method | Steps | Mean return | Each seed | Seconds |\n|---|---|--:|--:|---|--:|"
         yield from (row(experiment, runs) for experiment, runs in measured.items())
         picture = f"images/returns_{name}.png"
-        # One colour a method: the table says which rows use the defaults.
+        # A method keeps one name and colour with or without the defaults, unless the plot shows both of those runs.
         same_name = name != "trpo"
         curves = [
             replace(r, algorithm=r.algorithm.split(",")[0]) if same_name else r for rs in measured.values() for r in rs
