@@ -44,7 +44,7 @@ def table(runs: Sequence[Run]) -> str:
     rows = [_HEADER]
     for groups in _groups(runs).values():
         ranked = sorted(groups.values(), key=lambda group: -float(interquartile_mean([r.final_return for r in group])))
-        # Four digits for the largest return of the env, and the same decimals for the rest.
+        # Show an env's largest return with four digits, and its other returns with the same number of decimals.
         largest = max(abs(run.final_return) for group in ranked for run in group)
         decimals = max(0, 3 - int(np.floor(np.log10(largest or 1))))
         rows += [_row(group, f".{decimals}f") for group in ranked]
@@ -60,7 +60,7 @@ def _row(group: list[Run], style: str) -> list[str]:
     if (ends := interval(returns)) is None:
         spread = f"needs {MIN_SEEDS} seeds"
     elif ends[0] == ends[1]:
-        # Resampling cannot find a spread that the seeds did not show, and [500, 500] would claim certainty.
+        # When the seeds score alike the interval has no width, and [500, 500] would read as certainty.
         spread = "no spread seen"
     else:
         spread = f"[{ends[0]:{style}}, {ends[1]:{style}}]"
@@ -89,7 +89,7 @@ def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
             _draw(by_steps, by_time, [np.array(run.curve) for run in group if run.curve], styles[name])
         _label(by_steps, by_time, env)
     handles = [Line2D([], [], linewidth=2, **style) for style in styles.values()]
-    # The names go in afterwards: a legend drops those that start with an underscore.
+    # Matplotlib drops a label that starts with an underscore, so the legend gets placeholders that are then replaced.
     legend = figure.legend(handles, ["name"] * len(names), loc="outside upper center", ncols=3, frameon=False)
     for text, name in zip(legend.get_texts(), names, strict=True):
         counts = sorted({len(algorithms[name]) for algorithms in groups.values() if name in algorithms})
@@ -111,7 +111,7 @@ def plot(runs: Sequence[Run], path: str | Path | None = None) -> Figure:
 def _draw(by_steps: Axes, by_time: Axes, curves: list[np.ndarray], style: dict[str, Any]) -> None:
     if not curves:
         return
-    # Only where every seed has been measured, so that the line never jumps as seeds come and go.
+    # The seeds' curves start and end at different steps. Draw only where all have values, or the line would jump.
     first, last = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
     steps = np.linspace(first, last, 2 * CURVE_POINTS) if first < last else np.array([first])
     seconds, returns = (np.array([np.interp(steps, c[:, 0], c[:, column]) for c in curves]) for column in (1, 2))

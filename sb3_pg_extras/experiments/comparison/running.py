@@ -96,7 +96,7 @@ def compare(
 def _local_workers(n_workers: int | None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_workers = (cores or 1) if n_workers is None else positive_integer("n_workers", n_workers)
-    # Windows cannot wait for more pipes at one time.
+    # Each worker has a pipe, and Windows limits how many one process can wait on.
     return min(n_workers, 61) if sys.platform == "win32" else n_workers
 
 

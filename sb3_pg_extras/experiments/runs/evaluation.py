@@ -104,7 +104,7 @@ def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool)
     limits_games = is_wrapped(monitor, TimeLimit) or _has_frame_limit(game)
     observation: Any = None
     while True:
-        # After an episode that ended, the VecEnv has begun the next one. Another reset would skip it.
+        # A VecEnv resets itself when an episode ends, so reset only at the start and after an episode was cut off.
         if observation is None:
             abandon_game(game)
             observation = env.reset()
@@ -113,7 +113,7 @@ def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool)
             masks: dict[str, Any] = {} if read_masks is None else {"action_masks": np.array(read_masks())}
             action, state = model.predict(observation, state, done, deterministic, **masks)
             observation, _, done, (info,) = env.step(action)
-            # Atari's wrapper reports a lost life as an ending, but the game goes on.
+            # Atari's wrapper reports a lost life as an ending. The game is over only if the Monitor was reset.
             if done[0] and (episode_rewards(monitor) is not rewards or info.get("TimeLimit.truncated")):
                 break
             # A time limit outside the Monitor restarts with each life, so it cannot end a game that regains lives.

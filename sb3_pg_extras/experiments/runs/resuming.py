@@ -145,6 +145,7 @@ def _resumed_config(recorded: RunConfig, conf_file: str | Path | None, entry: st
 def _check_normalize(saved: ModelFile, config: RunConfig, recorded: RunConfig) -> None:
     """Refuse changes under ``normalize`` that would have no effect, or that the saved weights do not fit."""
     before, now = recorded.normalize, config.normalize
+    # The run's gamma replaces the one under normalize, so a new and different value there would be ignored.
     asked = (now or {}).get("gamma")
     if asked not in (None, (before or {}).get("gamma"), gamma := config.hyperparams.get("gamma", asked)):
         raise ValueError(f"normalize takes the run's gamma, {gamma}, and not {asked}; change gamma itself instead")

@@ -70,7 +70,7 @@ def _read_shipped_entry(read: Callable[[Any], Any], manager: Any) -> Any:
 
 
 class _ShareDiscount(BaseCallback):
-    """Give ``VecNormalize`` the model's discount. The zoo passes on an entry's gamma, but no trial's or default one."""
+    """Give ``VecNormalize`` the model's discount. The zoo does that only for a gamma that is written in the entry."""
 
     def _on_training_start(self) -> None:
         if (normalizer := self.model.get_vec_normalize_env()) is not None:
@@ -88,7 +88,7 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     argv, sys.argv = sys.argv, [f"sb3-pg zoo {script}", *defaults, *arguments]
     try:
         with warnings.catch_warnings():
-            # The zoo's enjoy normalises the observations itself, and loads the model without the env.
+            # The zoo's enjoy loads the model without an env, which warns. It does normalise, so the warning is false.
             if script == "enjoy":
                 warnings.filterwarnings("ignore", "This model was trained under VecNormalize")
             if script == "record_video":
