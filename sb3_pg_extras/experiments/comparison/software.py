@@ -17,17 +17,15 @@ from typing import Any
 import numpy as np
 
 import sb3_pg_extras
-from sb3_pg_extras.experiments.config import RunConfig
-from sb3_pg_extras.experiments.folders import SIMULATORS, package_versions
-from sb3_pg_extras.experiments.names import algorithm_class, env_spec
+from sb3_pg_extras.experiments.config.resolved import ResolvedRun
+from sb3_pg_extras.experiments.storage.folders import SIMULATORS, package_versions
 
-#: The parts of this package that no run calls, unless its config names them. All the rest counts.
+#: The parts of this package that no run calls. Every other file is in the digest, so new or moved code counts too.
 _NOT_RUN = (
     "__main__.py",
-    "cli.py",
+    "cli/*",
     "exact/*",
-    "experiments/search_spaces.py",
-    "experiments/zoo.py",
+    "experiments/zoo/*",
     "experiments/comparison/intervals.py",
     "experiments/comparison/reports.py",
 )
@@ -38,28 +36,24 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:]\w+)+")
 _distributions = cache(metadata.packages_distributions)
 
 
-def software(config: RunConfig, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
-    """
-    Return the versions behind a run, and two digests of what edits change without a release.
+def software(run: ResolvedRun, read: Callable[[Path], bytes] = Path.read_bytes) -> dict[str, str]:
+    """Return the versions behind a run, and two digests of what edits change without a release.
 
     ``"source"`` covers the code. ``"inputs"`` covers the env's registration and the files that the config names.
-
-    :param config: The run's config
-    :param read: Gives the content of a source file
     """
-    spec = env_spec(config.env, config.gym_packages)
-    creator = pkgutil.resolve_name(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    config, spec = run.config, run.env_spec
     wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
     registration = list(_leaves([spec.entry_point, spec.max_episode_steps, spec.kwargs, wrappers]))
     values = [*registration, *_leaves(config.hyperparams)]
-    named = {*config.gym_packages, *_modules([algorithm_class(config.algo), creator, *values])}
+    named = {*config.gym_packages, *_modules([run.algorithm, run.env_creator, *values])}
     files, installed = _follow_imports(named, read)
 
     versions = dict(package_versions(config)) | {"python": "{}.{}".format(*sys.version_info)}
-    # The machines of a cluster may differ in this.
+    # The machines of one cluster may run different operating systems, so the platform is left out.
     unused = {"platform"}
     if {module.partition(".")[0] for module in named} <= _LIBRARIES:
-        # Installing a simulator must not make the runs on other envs unfinished. A stranger's code may use any.
+        # Only known libraries are in use, so leave out the optional ones that the run does not name. Otherwise
+        # installing a simulator would make finished runs on other envs stale.
         names = " ".join(named).replace("_", "-")
         unused |= {name for name in (*SIMULATORS, "sb3-contrib") if name not in names}
     for package in sorted(installed - _LIBRARIES):
@@ -140,8 +134,7 @@ def _files(module: str) -> dict[str, Path]:
 
 
 def _follow_imports(named: set[str], read: Callable[[Path], bytes]) -> tuple[set[Path], set[str]]:
-    """
-    Return the files of some modules and of the user's own that they import, and the installed packages on the way.
+    """Return the files of some modules and of the user's own that they import, and the installed packages on the way.
 
     The imports are read from the source, so that one inside a function counts before it has run.
     """
