@@ -9,9 +9,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_pg_extras import ENAC, GPOMDP, PGPE, TRPO, ActorCriticAlgorithm, TDActorCritic
+from tests.core.test_step_sizes import on_bandit
 from tests.envs import Drift, Probe
 from tests.support import ALL, KL_SCALED, WITH_CRITIC, actor_weights, each, flat, logged, small, update
-from tests.core.test_step_sizes import on_bandit
 
 
 class KeepsBatch(ActorCriticAlgorithm):

@@ -55,20 +55,22 @@ def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
 
 
 def _run_in_child(job: Job) -> Run | Failure:
-    """
-    The task. A Dask worker runs tasks in threads, which share the global random generators and cannot be stopped.
+    """Make one run on a Dask worker, in a process that is ended once no client waits for it or the worker shuts down.
 
-    So each run gets a process, which is ended as soon as no client waits for it or its worker shuts down.
+    Dask's own threads would not do, since they share the global random generators and cannot be stopped.
     """
     distributed = require("distributed")
     dask_worker = distributed.get_worker()
-    task = dask_worker.state.tasks[dask_worker.get_current_task()]
-    # A daemon, as Dask's workers are, may have no children lest they be orphaned. Ours end with their parent.
+    task, client = dask_worker.get_current_task(), distributed.get_client()
+    # Dask's workers are daemons, which Python forbids to have children that could be orphaned. Ours exit with their
+    # parent, so the ban can be lifted.
     if multiprocessing.current_process().daemon:
         multiprocessing.current_process().daemon = False
     with closing(Worker()) as worker:
         worker.submit(job)
         while not worker.connection.poll(0.5):
-            if task.state == "cancelled" or dask_worker.status.name in ("closing", "closed"):
+            is_closing = dask_worker.status.name in ("closing", "closed")
+            # The scheduler stops listing a task once no client waits for it.
+            if is_closing or task not in client.processing(dask_worker.address)[dask_worker.address]:
                 raise distributed.Reschedule
         return worker.outcome()

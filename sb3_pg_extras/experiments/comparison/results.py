@@ -14,27 +14,27 @@ from sb3_pg_extras.persistence.files import write_atomically
 RESULTS, CURVES = "results.csv", "curves.csv"
 #: The most points that a run's curve has.
 CURVE_POINTS = 50
-#: A spreadsheet takes text with such a start for a formula. The quote that guards against this needs a guard itself.
+#: A spreadsheet reads a cell that starts like this as a formula, so it gets a quote in front. Reading removes one
+#: quote, so text that starts with a quote gets another.
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 @dataclass(frozen=True)
 class Run:
-    """
-    One algorithm, trained on one env with one seed. All but ``curve`` are the columns of ``results.csv``.
+    """One algorithm, trained on one env with one seed. All but ``curve`` are the columns of ``results.csv``.
 
     :param algorithm: The name in the table and the legend
     :param env: The env's id
     :param seed: The seed of training
-    :param budget: The steps that were asked for
-    :param steps: The steps that were taken, since a last batch is finished past the budget
+    :param budget: The env steps that were asked for
+    :param steps: The env steps that were taken, since a last batch is finished past the budget
     :param final_return: The final policy's mean return, with deterministic actions
     :param train_seconds: The duration of ``learn()``
     :param eval_episodes: The episodes behind ``final_return``
     :param key: A digest of everything that decides the result
     :param config: The resolved config without its seed, as JSON
     :param versions: The packages' versions and digests of the source code and the inputs, as JSON
-    :param curve: Rows of steps, seconds and the mean return of the training episodes since the row before
+    :param curve: Rows of env steps, seconds and the mean return of the training episodes since the row before
     """
 
     algorithm: str
@@ -53,12 +53,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Failure:
-    """
-    Why a job gave no result.
-
-    :param cause: One line
-    :param traceback: Where it was raised, if it was an exception
-    """
+    """Why a job gave no result: one line, and the traceback if there was an exception."""
 
     cause: str
     traceback: str = ""
