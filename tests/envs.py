@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 VECTOR = spaces.Box(-10, 10, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+MIXED = spaces.Dict(a=spaces.Discrete(3, start=2), b=VECTOR, c=spaces.MultiDiscrete([2, 3]), d=spaces.MultiBinary(2))
 ACTION_SPACES = {
     "box": spaces.Box(np.float32([-1, 2]), np.float32([1, 8])),
     "discrete": spaces.Discrete(3),
@@ -120,3 +121,36 @@ class Masked(Probe):
         chosen = np.cumsum([0, *self.sizes()[:-1]]) + np.ravel(action) - getattr(self.action_space, "start", 0)
         assert self.action_masks()[chosen].all(), "a masked action was sent"
         return super().step(action)
+
+
+class Flat(Probe):
+    def reward(self, action):
+        return self.scale
+
+
+class Sensors(gym.Env):
+    """One step, which pays for an action near 0.4 times the sum of two signals. ``distort`` makes their readings."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, distort=lambda signals, _: signals, action_space=None):
+        self.distort, self.n_steps = distort, 0
+        self.action_space = action_space or spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.signals = self.np_random.uniform(-1, 1, 2)
+        return self.distort(self.signals, self.n_steps), {}
+
+    def step(self, action):
+        self.n_steps += 1
+        return self.signals, -(float(np.mean(action) - 0.4 * self.signals.sum()) ** 2), True, False, {}
+
+
+def resting(until, jitter=1e-5):
+    """The second signal itself rests at first, so its reading says nothing of use until it moves."""
+    return lambda signals, n_steps: np.multiply(signals, [1, jitter if n_steps < until else 1], out=signals)
+
+
+def outlier(at, size=9999.0):
+    return lambda signals, n_steps: np.full(2, size) if n_steps == at else signals

@@ -87,3 +87,18 @@ class Hook(BaseCallback):
 
     def _on_rollout_end(self):
         self.end(self)
+
+
+def assert_same_run(cls, odd, tidy, **kwargs):
+    assert np.array_equal(*(state(update(small(cls, env, **kwargs), 2)) for env in (odd, tidy)))
+
+
+def distribution(policy, observations):
+    with th.no_grad():
+        return copy.copy(policy.get_distribution(policy.obs_to_tensor(observations)[0]))
+
+
+def outputs(policy, observations):
+    with th.no_grad():
+        values = policy.predict_values(policy.obs_to_tensor(observations)[0])
+    return th.cat([distribution(policy, observations).mode(), values], dim=1).cpu()

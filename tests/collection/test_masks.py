@@ -9,8 +9,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from sb3_pg_extras import TRPO, load
-from tests.envs import Masked, Probe
-from tests.support import ALL, each, small, update, vec
+from tests.envs import ACTION_SPACES, VECTOR, Masked, Probe
+from tests.support import ALL, FIXED_LENGTH, Subclassed, each, small, state, update, vec
 
 
 @pytest.mark.parametrize("evaluator", [EvalCallback, MaskableEvalCallback])
@@ -65,3 +65,31 @@ class HoldsMasks(Probe):
 def test_masks_are_found_wherever_the_env_keeps_them(cls, make):
     update(small(cls, env := make()))
     assert set(np.ravel(env.get_attr("actions"))) == {1, 2}
+
+
+@pytest.mark.parametrize("head", ["discrete", "multi_discrete", "multi_binary"])
+@pytest.mark.parametrize("policy", ["MlpPolicy", Subclassed])
+@each(ALL)
+def test_no_masked_action_is_sent(cls, policy, head):
+    env = Masked(action_space=ACTION_SPACES[head], length=3)
+    model = update(small(cls, vec(env, 2), policy, **({"n_steps": 16} if cls in FIXED_LENGTH else {})), 2)
+    assert np.isfinite(state(model)).all() and model.logger.name_to_value["train/skipped_update"] == 0
+    for deterministic in (True, False, False, False):
+        observation = env.reset()[0]
+        for _ in range(3):
+            observation = env.step(
+                model.predict(observation, deterministic=deterministic, action_masks=env.action_masks())[0]
+            )[0]
+
+
+@each(ALL)
+def test_a_state_with_no_legal_action_is_an_error(cls):
+    env = vec(Masked(), 2)
+    env.envs[1].unwrapped.action_masks = lambda: [False] * 3
+    model = small(cls, env)
+    with pytest.raises(ValueError, match="env 1 leaves no legal action"):
+        model.learn(1)
+    with pytest.raises(ValueError, match="no legal action"):
+        model.predict(VECTOR.sample(), action_masks=[False] * 3)
+    with pytest.raises(ValueError, match="has 3 entries"):
+        model.predict(VECTOR.sample(), action_masks=[True] * 4)

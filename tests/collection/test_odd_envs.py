@@ -1,19 +1,24 @@
 """Envs as users write them. What PPO trains on, these algorithms train on, with the same result as on a tidy env."""
 
+from unittest.mock import Mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch as th
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from gymnasium.wrappers import TransformObservation
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_pg_extras import ENAC, TRPO
-from tests.envs import ACTION_SPACES, VECTOR, Drift, Faulty, Probe
-from tests.support import ALL, EPISODIC, FIXED_LENGTH, PERTURBED, each, logged, small, state, update, vec
-
-
-def assert_same_run(cls, odd, tidy, **kwargs):
-    assert np.array_equal(*(state(update(small(cls, env, **kwargs), 2)) for env in (odd, tidy)))
+from tests.envs import ACTION_SPACES, VECTOR, Drift, Probe
+from tests.support import (
+    ALL,
+    assert_same_run,
+    each,
+    logged,
+    small,
+    state,
+    update,
+    vec,
+)
 
 
 class EditsItsAction(gym.Wrapper):
@@ -54,80 +59,6 @@ def test_an_env_that_reuses_its_observation_and_its_info(cls, wrap):
     assert_same_run(cls, wrap(Reuses(Drift())), wrap(Drift()))
 
 
-class RunsOn(Drift):
-    """A plant that no reset disturbs, so its final observation really is the next episode's first."""
-
-    x = 1.0
-
-    def reset(self, *, seed=None, options=None):
-        self.t = 0
-        return self.observe(), {}
-
-    def observe(self):
-        return np.float32([self.x, self.n_steps / 10])
-
-
-@each(FIXED_LENGTH)
-def test_workers_that_have_lost_the_final_observation_are_refused_and_honest_ones_are_not(cls):
-    losing, *honest = (
-        SubprocVecEnv([make], start_method="fork")
-        for make in (lambda: gym.wrappers.TimeLimit(OneArray(), 8), Drift, RunsOn)
-    )
-    try:
-        with pytest.raises(ValueError, match="reuses its observation array"):
-            update(small(cls, losing), 3)
-        assert [update(small(cls, env), 3)._n_updates for env in honest] == [3, 3]
-    finally:
-        for env in (losing, *honest):
-            env.close()
-
-
-class OneArray(Drift):
-    array = np.zeros(2, np.float32)
-
-    def observe(self):
-        self.array[:] = super().observe()
-        return self.array
-
-
-def test_a_basis_that_edits_its_argument():
-    def in_place(observations):
-        observations *= 0.1
-        return observations
-
-    edited, tidy = (
-        update(small(ENAC, Drift(), "LinearPolicy", policy_kwargs={"basis": basis}), 2)
-        for basis in (in_place, lambda observations: 0.1 * observations)
-    )
-    assert np.array_equal(state(edited), state(tidy))
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize(
-    ("cls", "flags"), [(cls, (True, False)) for cls in ALL] + [(cls, (False, True)) for cls in EPISODIC + PERTURBED]
-)
-def test_a_final_observation_that_is_never_read_may_be_anything(cls, flags, value):
-    def ending_with(last):
-        return Faulty(Drift(), 5, lambda obs, reward, *_: (np.full(2, last, np.float32), reward, *flags, {}))
-
-    assert_same_run(cls, ending_with(value), ending_with(0))
-
-
-@each(ALL)
-def test_a_missing_reading_that_the_users_extractor_fills_in(cls):
-    class Filling(BaseFeaturesExtractor):
-        def __init__(self, space):
-            super().__init__(space, 2)
-
-        def forward(self, observations):
-            return th.nan_to_num(observations)
-
-    def env(missing):
-        return gym.wrappers.TransformObservation(Drift(), lambda obs: np.where(obs % 3 == 2, missing, obs), None)
-
-    assert_same_run(cls, env(np.nan), env(0), policy_kwargs={"features_extractor_class": Filling})
-
-
 class Adapter(VecEnv):
     """Implements only what SB3's own loop calls, with plain lists, and with None for the keys that do not apply."""
 
@@ -161,17 +92,32 @@ def test_a_hand_written_vec_env_with_only_the_essentials(cls):
 
 
 @each(ALL)
-def test_a_compiled_policy(cls, tmp_path):
-    model = small(cls, Drift())
-    model.policy = compiled = th.compile(model.policy, backend="eager")
-    model.estimate_gradient()
-    update(model, 2).save(tmp_path / "model")
-    assert model.policy is compiled
-    assert np.array_equal(state(cls.load(tmp_path / "model")), state(update(small(cls, Drift()), 2)))
+def test_observations_given_as_lists_give_the_same_result(cls):
+    as_lists = TransformObservation(Drift(), np.ndarray.tolist, Drift.observation_space)
+    assert np.array_equal(state(update(small(cls, as_lists))), state(update(small(cls, Drift()))))
 
 
-def test_the_envs_of_a_dummy_vec_env_are_left_as_they_were():
-    env = DummyVecEnv([lambda: Faulty(Drift(), 70, lambda *_: 1 / 0)])
-    with pytest.raises(ZeroDivisionError):
-        update(small(TRPO, env), 2)
-    assert "reset" not in vars(env.envs[0]) and type(env.buf_infos) is list
+@pytest.mark.parametrize("stub", [lambda *_: [None], lambda *_: None, Mock(side_effect=NotImplementedError)])
+@each(ALL)
+def test_a_hand_written_vec_env_that_reuses_its_arrays(cls, stub):
+    class Reusing(VecEnv):
+        get_attr = set_attr = env_method = env_is_wrapped = close = lambda *_: [None]
+
+        def __init__(self):
+            self.inner, self.arrays = vec(Probe(), 2), (np.zeros((2, 3), np.float32), np.zeros(2), np.zeros(2, bool))
+            super().__init__(2, VECTOR, self.inner.action_space)
+            self.get_attr, self.seed = stub, self.inner.seed
+
+        def reset(self):
+            self.arrays[0][:] = self.inner.reset()
+            return self.arrays[0]
+
+        def step_async(self, actions):
+            *self.new, self.infos = self.inner.step(actions)
+
+        def step_wait(self):
+            for array, values in zip(self.arrays, self.new, strict=True):
+                array[:] = values
+            return *self.arrays, self.infos
+
+    assert np.array_equal(state(update(small(cls, Reusing()), 2)), state(update(small(cls, vec(Probe(), 2)), 2)))

@@ -1,18 +1,23 @@
-"""The linear policy with its bases, and what every policy takes."""
-
-import pickle
+"""The linear policy and its bases."""
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_pg_extras import ENAC, FDPG, PGPE, TRPO, load
+from sb3_pg_extras import ENAC, TRPO, load
 from tests.envs import Drift, Probe
-from tests.support import Subclassed, actor_weights, assign, small, update
+from tests.support import (
+    actor_weights,
+    assign,
+    small,
+    state,
+    update,
+)
 
 PLANE = spaces.Box(np.float32([0, -2]), np.float32([4, 2]))
+
+
 BASES = {
     "identity": (PLANE, {}, [3, -1], [3, -1]),
     "polynomial": (PLANE, {"degree": 2}, [3, -1], [1, 3, -1, 9, -3, 1]),
@@ -65,37 +70,13 @@ def test_a_bad_basis_is_refused(policy_kwargs, words):
         small(ENAC, Probe(), "LinearPolicy", policy_kwargs=policy_kwargs)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("policy", [Subclassed, "LinearPolicy"])
-def test_the_largest_float_as_a_bound(policy, dtype):
-    env = Drift()
-    env.observation_space = spaces.Box(-np.finfo(dtype).max, np.finfo(dtype).max, (2,), dtype)
-    assert update(small(TRPO, env, policy))._n_updates == 1
+def test_a_basis_that_edits_its_argument():
+    def in_place(observations):
+        observations *= 0.1
+        return observations
 
-
-def test_a_users_extractor_gets_integers_as_they_are():
-    class Embedding(BaseFeaturesExtractor):
-        def __init__(self, space):
-            super().__init__(space, 4)
-            self.table = th.nn.Embedding(10, 4)
-
-        def forward(self, observations):
-            return self.table(observations.long()).sum(dim=1)
-
-    env = Probe(spaces.Box(0, 9, (3,), np.int64))
-    model = small(ENAC, env, normalize_observations=True, policy_kwargs={"features_extractor_class": Embedding})
-    assert update(model).policy.normalizer is None
-
-
-def test_a_users_policy_can_be_pickled():
-    policy = update(small(ENAC, Drift(2), Subclassed)).policy
-    actions = [each.predict(np.ones(2), deterministic=True)[0] for each in (policy, pickle.loads(pickle.dumps(policy)))]
-    assert np.array_equal(*actions) and actions[0].any()
-
-
-@pytest.mark.parametrize(
-    ("cls", "arguments", "samples"), [(FDPG, {}, False), (PGPE, {}, False), (FDPG, {"deterministic": False}, True)]
-)
-def test_a_policy_that_was_trained_without_noise_acts_without_it(cls, arguments, samples):
-    actions = small(cls, Drift(), **arguments).predict(np.ones((20, 2), np.float32))[0]
-    assert (np.ptp(actions) > 1e-4) == samples
+    edited, tidy = (
+        update(small(ENAC, Drift(), "LinearPolicy", policy_kwargs={"basis": basis}), 2)
+        for basis in (in_place, lambda observations: 0.1 * observations)
+    )
+    assert np.array_equal(state(edited), state(tidy))
