@@ -1,6 +1,7 @@
 """What the tests of every algorithm share."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -102,3 +103,14 @@ def outputs(policy, observations):
     with th.no_grad():
         values = policy.predict_values(policy.obs_to_tensor(observations)[0])
     return th.cat([distribution(policy, observations).mode(), values], dim=1).cpu()
+
+
+def assert_same_weights(one, other):
+    assert np.array_equal(state(one), state(other))
+
+
+def last_batch(model, n_updates=1):
+    """Make more updates, and return the batch that the last of them gave to ``estimate``."""
+    with mock.patch.object(type(model), "estimate", autospec=True, side_effect=type(model).estimate) as estimate:
+        update(model, n_updates)
+    return estimate.call_args.args[1]

@@ -8,12 +8,11 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_pg_extras import TRPO
-from sb3_pg_extras.actors import make_actor
-from sb3_pg_extras.actors.autograd import AutogradActor
 from tests.envs import Drift, Probe
 from tests.support import (
     Subclassed,
     actor_weights,
+    logged,
     small,
     update,
 )
@@ -51,8 +50,8 @@ def test_anything_unusual_takes_the_general_path_and_trains(arguments, alter):
     if alter:
         alter(model.policy)
     before = actor_weights(model)
-    assert isinstance(make_actor(model.policy), AutogradActor)
     assert not np.array_equal(actor_weights(update(model)), before)
+    assert logged(model, "train/back_end") == "autograd"
     assert ("log_std" in model.estimate_gradient()) == model.policy.log_std.requires_grad
 
 

@@ -16,7 +16,7 @@ from sb3_pg_extras.policies.masks import to_mask_logits
 from sb3_pg_extras.policies.spaces import example_observations
 from sb3_pg_extras.policies.statistics import set_first_statistics
 from tests.envs import ACTION_SPACES, MIXED, VECTOR, Masked, Probe
-from tests.support import ALL, Hook, each, small, state, update
+from tests.support import ALL, Hook, each, logged, small, state, update
 
 NETS = {
     "tanh": ("MlpPolicy", VECTOR, {"net_arch": [7, 5]}),
@@ -54,7 +54,7 @@ def random_offsets(head, n):
 def test_every_product_agrees(head, masked, net):
     policy, rng, n = random_policy(head, net), np.random.default_rng(0), 12
     fast, general = make_actor(policy), AutogradActor(policy)
-    assert isinstance(fast, DenseActor) and list(fast.parameters) == list(general.parameters)
+    assert fast.back_end == "closed_form" and list(fast.parameters) == list(general.parameters)
     observations, mask_logits = (
         example_observations(policy.observation_space, n),
         random_offsets(head, n) if masked else None,
@@ -104,14 +104,15 @@ def test_whole_updates_agree(cls, head):
     model.policy.double()
     general = copy.deepcopy(model.policy)
     general.register_forward_hook(lambda *_: None)
-    assert isinstance(make_actor(general), AutogradActor)
     twins = []
 
     def train_a_twin(_):
         twins.append(copy.copy(model))
         twins[-1].policy = general
         twins[-1].train()
+        assert logged(twins[-1], "train/back_end") == "autograd"
 
     update(model, 2, callback=Hook(end=train_a_twin))
+    assert logged(model, "train/back_end") == "closed_form"
     assert model.policy.normalizer.count == 2 * model.rollout_buffer.buffer_size
     np.testing.assert_allclose(state(model), state(twins[-1]), rtol=1e-5, atol=1e-7)

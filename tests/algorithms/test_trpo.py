@@ -2,9 +2,10 @@
 
 import inspect
 
+import pytest
 import sb3_contrib
 
-from sb3_pg_extras import TRPO
+from sb3_pg_extras import NPG, TRPO
 from tests.envs import Drift
 from tests.support import (
     logged,
@@ -24,3 +25,10 @@ def test_trpo_takes_every_keyword_of_sb3_contribs():
     theirs = list(inspect.signature(sb3_contrib.TRPO).parameters.values())[2:]
     model = TRPO("MlpPolicy", Drift(), **{parameter.name: parameter.default for parameter in theirs})
     assert (model.cg_max_steps, model.target_kl) == (15, 0.01)
+
+
+def test_only_npg_takes_a_step_size():
+    assert "step_size" in inspect.signature(NPG).parameters
+    assert "step_size" not in inspect.signature(TRPO).parameters.keys() | TRPO.argument_names()
+    with pytest.raises(TypeError, match=r"only NPG.*target_kl"):
+        small(TRPO, Drift(), step_size=0.1)

@@ -5,7 +5,7 @@ from tests.envs import Masked
 from tests.support import vec
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def workers():
     env = vec(Masked(), 2, vec_env_cls=SubprocVecEnv)
     yield env

@@ -40,9 +40,8 @@ def test_the_buffer_is_what_sb3s_loop_writes_for_the_same_actions():
     theirs.learn(1)
     for name in ("observations", "rewards", "episode_starts", "values", "log_probs", "advantages", "returns"):
         np.testing.assert_allclose(*(getattr(m.rollout_buffer, name) for m in (ours, theirs)), atol=1e-5, err_msg=name)
-    assert [[(e["r"], e["l"]) for e in m.ep_info_buffer] for m in (ours, theirs)] == [
-        [(e["r"], e["l"]) for e in theirs.ep_info_buffer]
-    ] * 2
+    our_episodes, their_episodes = ([(e["r"], e["l"]) for e in model.ep_info_buffer] for model in (ours, theirs))
+    assert our_episodes == their_episodes and len(our_episodes) >= 6
 
 
 @pytest.mark.parametrize("when", ["step", "end", "after-get"])

@@ -15,7 +15,9 @@ from tests.support import (
     FIXED_LENGTH,
     PERTURBED,
     assert_same_run,
+    assert_same_weights,
     each,
+    logged,
     small,
     state,
     update,
@@ -29,7 +31,12 @@ def test_an_endless_episode_is_an_error_at_the_cap(cls):
     with pytest.raises(ValueError, match=r"after 300 steps.*TimeLimit.*max_episode_length"):
         small(cls, env, max_episode_length=300).learn()
     assert env.n_steps == 300
-    assert update(small(cls, Drift(length=8), max_episode_length=8))._n_updates == 1
+
+
+@each(EPISODIC + PERTURBED)
+def test_an_episode_that_ends_exactly_at_the_cap_is_learned_from_as_any_other(cls):
+    capped = small(cls, Drift(length=8), max_episode_length=8)
+    assert_same_weights(update(capped), update(small(cls, Drift(length=8))))
 
 
 def test_the_default_cap_on_an_episode():
@@ -75,7 +82,9 @@ def test_a_non_finite_first_observation_does_not_stay_in_the_statistics(monkeypa
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="non-finite observation"):
         patch.setattr(Drift, "observe", lambda _: np.full(2, np.nan, np.float32))
         model.learn(1)
-    assert update(model)._n_updates == 2
+    unbroken = update(small(TRPO, VecNormalize(vec(Drift()))))
+    np.testing.assert_equal(vars(model.env.obs_rms), vars(unbroken.env.obs_rms))
+    assert logged(update(model), "train/skipped_update") == 0
 
 
 class RunsOn(Drift):
@@ -100,7 +109,8 @@ def test_workers_that_have_lost_the_final_observation_are_refused_and_honest_one
     try:
         with pytest.raises(ValueError, match="reuses its observation array"):
             update(small(cls, losing), 3)
-        assert [update(small(cls, env), 3)._n_updates for env in honest] == [3, 3]
+        for workers, local in zip(honest, (Drift(), RunsOn()), strict=True):
+            assert_same_weights(update(small(cls, workers), 3), update(small(cls, local), 3))
     finally:
         for env in (losing, *honest):
             env.close()

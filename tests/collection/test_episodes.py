@@ -9,6 +9,7 @@ from tests.support import (
     FIXED_LENGTH,
     PERTURBED,
     each,
+    last_batch,
     logged,
     small,
     update,
@@ -46,7 +47,7 @@ def test_every_env_takes_its_turn_when_the_episodes_are_fewer(cls):
 @each(FIXED_LENGTH)
 def test_an_episodes_clock_runs_on_from_one_rollout_to_the_next(cls):
     model = small(cls, Scripted([1] * 100), gamma=0.9, discount_scores=True)
-    batch = update(model, 2)._batch()
+    batch = last_batch(model, 2)
     # The observation is the step's number.
     assert batch.times[0] == 64
     np.testing.assert_allclose(model.step_weights(batch), 0.9 ** batch.observations.ravel() / 64)

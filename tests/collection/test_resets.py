@@ -10,6 +10,7 @@ from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
+from sb3_pg_extras import PGPE
 from sb3_pg_extras.experiments import close_env, make_env, resolve_config
 from tests.support import ALL, EPISODIC, FIXED_LENGTH, PERTURBED, each, logged, small, update, vec
 
@@ -18,11 +19,12 @@ class Counted(gym.Env):
     """Episodes of random length from a random start. It refuses a reset in the middle of an episode or at its start."""
 
     observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
-    left = 0
+    left = n_resets = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         assert self.left == 0, "an extra reset"
+        self.n_resets += 1
         self.left = self.np_random.integers(1, 8)
         return np.float32([(options or {}).get("start", self.np_random.random())]), {}
 
@@ -32,6 +34,11 @@ class Counted(gym.Env):
 
 
 gym.register("Counted-v0", Counted, disable_env_checker=True)
+
+
+def assert_one_reset_for_each_episode(env):
+    """Every env has one more episode under way than its ``Monitor`` has seen end."""
+    assert env.get_attr("n_resets") == [len(lengths) + 1 for lengths in env.env_method("get_episode_lengths")]
 
 
 def starts(model):
@@ -49,7 +56,8 @@ def assert_pairs_share_their_starts(model):
 def test_no_reset_is_made_beyond_those_that_episodes_need(cls, n_envs):
     model = update(small(cls, vec(Counted(), n_envs, monitor_kwargs={"allow_early_resets": False})), 3)
     model.estimate_gradient()
-    assert update(model)._n_updates == 4
+    update(model)
+    assert_one_reset_for_each_episode(model.env)
     if cls in PERTURBED:
         assert_pairs_share_their_starts(model)
 
@@ -58,16 +66,16 @@ def test_no_reset_is_made_beyond_those_that_episodes_need(cls, n_envs):
 def test_the_users_own_workers_get_no_extra_reset_unless_they_must_be_seeded(cls):
     env = vec(Counted(), 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
     try:
-        assert update(small(cls, env, **({"common_random_numbers": False} if cls in PERTURBED else {})), 3)._n_updates
+        update(small(cls, env, **({"common_random_numbers": False} if cls in PERTURBED else {})), 3)
+        assert_one_reset_for_each_episode(env)
     finally:
         env.close()
 
 
-@each(PERTURBED)
-def test_the_commands_workers_are_seeded_with_no_extra_reset(cls):
+def test_the_commands_workers_are_seeded_with_no_extra_reset():
     env = make_env(resolve_config("pgpe", "Counted-v0", seed=0, hyperparams={"n_envs": 2}, vec_env="subproc"))
     try:
-        assert_pairs_share_their_starts(update(small(cls, env), 3))
+        assert_pairs_share_their_starts(update(small(PGPE, env), 3))
     finally:
         close_env(env)
 

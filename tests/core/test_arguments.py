@@ -2,51 +2,82 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import sb3_pg_extras
-from sb3_pg_extras import ENAC, FDPG, NAC, load
-from sb3_pg_extras.core.arguments import RULES
+from sb3_pg_extras import ENAC, FDPG, NAC, TRPO, load
 from tests.envs import Drift
 from tests.support import (
     ALL,
     EPISODIC,
     PERTURBED,
     each,
+    logged,
     small,
     update,
 )
 
-SENSELESS = {
-    "gamma": 1.5, "gae_lambda": -0.1, "target_kl": 0, "cg_max_steps": 0, "cg_damping": -1, "learning_rate": "cos_0.1",
-    "n_steps": 2.5, "n_episodes": -1, "n_delta": 0, "n_top": 99, "delta_std": float("nan"), "batch_size": True,
-    "baseline": "best", "line_search_shrinking_factor": 1, "ent_coef": float("inf"), "normalize_observations": "no",
-    "sub_sampling_factor": 0, "stats_window_size": 0, "seed": -1, "forgetting": 2, "differences": None,
-}  # fmt: skip
+NEVER_A_NUMBER = ["many", True, np.nan, np.inf, [1, 2]]
+#: Values that make no sense, and the arguments that must refuse them. It is written by hand, not read from the
+#: annotations, so that a wrong annotation fails.
+KINDS = [
+    (
+        [0, 2.5, *NEVER_A_NUMBER],
+        "n_steps n_episodes n_delta n_top batch_size cg_max_steps gmres_max_steps line_search_max_iter "
+        "sub_sampling_factor max_episode_length stats_window_size",
+    ),
+    ([-1, 2.5, *NEVER_A_NUMBER], "n_critic_updates baseline_degree"),
+    ([-2, 2.5, *NEVER_A_NUMBER], "sde_sample_freq"),
+    ([-1, 2.5, 2**32, *NEVER_A_NUMBER], "seed"),
+    ([-0.1, 1.5, None, *NEVER_A_NUMBER], "gamma gae_lambda forgetting"),
+    ([0, 1, None, *NEVER_A_NUMBER], "line_search_shrinking_factor"),
+    ([-0.1, None, *NEVER_A_NUMBER], "cg_damping damping ridge std_learning_rate"),
+    ([None, *NEVER_A_NUMBER], "ent_coef alive_bonus_offset"),
+    ([-0.1, "cos_0.1", "lin_-1", *NEVER_A_NUMBER], "learning_rate critic_learning_rate"),
+    ([0, "cos_0.1", "lin_0", *NEVER_A_NUMBER], "target_kl step_size delta_std"),
+    (["middle", np.nan, [np.inf]], "action_center"),
+    (["wide", np.nan, 0, [-1]], "action_scale"),
+    (
+        ["no", 2, None],
+        "use_sde normalize_observations normalize_advantage normalize_gradient discount_scores deterministic "
+        "common_random_numbers",
+    ),
+    (["best", 1, None], "baseline regression differences solver critic_features"),
+    (["net_arch", 1], "policy_kwargs rollout_buffer_kwargs"),
+]
+SENSELESS = {name: values for values, names in KINDS for name in names.split()}
+LEFT_TO_SB3 = {"policy", "env", "device", "verbose", "tensorboard_log", "rollout_buffer_class", "_init_setup_model"}
+PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs"}
 
 
 @each(ALL)
-def test_a_senseless_value_is_named_by_the_constructor_and_by_load(cls, tmp_path):
+def test_every_argument_refuses_a_senseless_value_by_name(cls):
+    assert cls.argument_names() - SENSELESS.keys() == LEFT_TO_SB3
+    for name in sorted(cls.argument_names() - LEFT_TO_SB3):
+        for value in SENSELESS[name]:
+            with pytest.raises(ValueError, match=f"^{name} must be"):
+                small(cls, Drift(), **{name: value})
+
+
+@each(ALL)
+def test_load_checks_its_arguments_as_the_constructor_does(cls, tmp_path):
     small(cls, Drift()).save(tmp_path / "model")
-    for name in SENSELESS.keys() & cls.argument_names():
+    for name in sorted(cls.argument_names() - LEFT_TO_SB3 - PART_OF_THE_SAVED_POLICY):
         with pytest.raises(ValueError, match=f"^{name} must be"):
-            small(cls, Drift(), **{name: SENSELESS[name]})
-        with pytest.raises(ValueError, match=f"^{name} must be"):
-            cls.load(tmp_path / "model", **{name: SENSELESS[name]})
+            cls.load(tmp_path / "model", **{name: SENSELESS[name][0]})
 
 
-@each(ALL)
-def test_every_argument_has_a_rule(cls):
-    checked_elsewhere = {
-        "policy",
-        "env",
-        "device",
-        "verbose",
-        "tensorboard_log",
-        "rollout_buffer_class",
-        "_init_setup_model",
-    }
-    assert cls.argument_names() - RULES.keys() == checked_elsewhere
+@each(PERTURBED)
+def test_the_best_pairs_cannot_be_more_than_all_the_pairs(cls):
+    with pytest.raises(ValueError, match=r"^n_top must be at most n_delta, which is 4"):
+        small(cls, Drift(), n_top=5)
+
+
+def test_a_number_of_another_type_becomes_a_plain_one():
+    model = small(TRPO, Drift(), n_steps=1e2, gamma=np.float32(0.5), normalize_advantage=np.False_)
+    values = model.n_steps, model.gamma, model.normalize_advantage
+    assert [(value, type(value)) for value in values] == [(100, int), (0.5, float), (False, bool)]
 
 
 @each(ALL)
@@ -104,7 +135,8 @@ def test_a_users_estimator_may_use_our_argument_names_for_its_own_things():
         def estimate(self, batch):
             return batch.scores.sum(batch.returns - self.baseline)
 
-    assert update(Mine("MlpPolicy", Drift()))._n_updates == 1
+    model = Mine("MlpPolicy", Drift(), seed=0)
+    assert logged(update(model), "train/skipped_update") == 0 and model.baseline == -3
 
 
 @each(EPISODIC)

@@ -11,6 +11,7 @@ from tests.support import (
     FIXED_LENGTH,
     Hook,
     Subclassed,
+    assert_same_weights,
     each,
     flat,
     small,
@@ -25,7 +26,8 @@ def test_estimating_in_the_middle_of_a_rollout_is_refused(cls):
     model = small(cls, Drift())
     with pytest.raises(RuntimeError, match="on_rollout_start"):
         model.learn(1, callback=Hook(step=lambda _: model.estimate_gradient()))
-    assert update(model, callback=Hook(start=lambda _: model.estimate_gradient()))._n_updates == 1
+    update(model, callback=Hook(start=lambda _: model.estimate_gradient()))
+    assert_same_weights(model, update(small(cls, Drift())))
 
 
 @pytest.mark.parametrize("policy", ["MlpPolicy", Subclassed])

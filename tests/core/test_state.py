@@ -7,7 +7,7 @@ import pytest
 
 from sb3_pg_extras import ENAC, NAC, PGPE, REINFORCE
 from tests.envs import Drift, Faulty, Probe
-from tests.support import ALL, PERTURBED, Hook, Subclassed, each, small, state, update
+from tests.support import ALL, PERTURBED, Hook, Subclassed, each, logged, small, state, update
 
 
 @each(ALL)
@@ -62,11 +62,12 @@ def test_ctrl_c_at_any_line_of_an_update_leaves_all_of_it_or_none(cls, policy):
     model = fresh()
     before = state(model)
     for line in np.linspace(1, counter.lines, 25 if policy == "MlpPolicy" else 8).astype(int):
-        if model._n_updates == 1:
+        if model.training_state.n_rollouts == 1:
             with pytest.raises(KeyboardInterrupt):
                 Interrupter(line).update(model)
-            assert np.array_equal(state(model), before if model._n_updates == 1 else state(unbroken))
-    update(model, 3 - model._n_updates)
+            assert np.array_equal(state(model), before if model.training_state.n_rollouts == 1 else state(unbroken))
+    update(model, 3 - model.training_state.n_rollouts)
+    assert logged(model, "train/n_updates") == 3
     assert np.array_equal(state(model), state(update(unbroken))) and model.num_timesteps == unbroken.num_timesteps
 
 
@@ -82,4 +83,4 @@ def test_a_failure_that_the_seed_decides_is_not_met_for_ever(cls):
             update(model)
         except ValueError:
             n_failures += 1
-    assert n_failures > 3 and model._n_updates > 6
+    assert 3 < n_failures < 24 and model.training_state.n_rollouts == 30 - n_failures

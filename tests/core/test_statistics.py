@@ -1,7 +1,5 @@
 """An update's KL covers the change of the observation statistics as well as the step."""
 
-import copy
-
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -46,13 +44,18 @@ POLICIES = [
 def test_the_kl_of_a_whole_update_is_within_the_target_and_is_what_the_log_shows(cls, distort, policy, head):
     sizes = {"n_episodes": 64} if cls is ENAC else {}
     model, before = small(cls, Sensors(distort, ACTION_SPACES[head]), target_kl=0.01, **sizes, **policy), []
+    in_float64 = small(cls, Sensors(distort, ACTION_SPACES[head]), **policy).policy.double()
+
+    def weights():
+        return {name: tensor.clone() for name, tensor in model.policy.state_dict().items()}
+
+    def distribution_under(entries):
+        in_float64.load_state_dict(entries)
+        return distribution(in_float64, model.rollout_buffer.observations[:, 0])
+
     for _ in range(8):
-        update(model, callback=Hook(end=lambda _: before.append(copy.deepcopy(model.policy.state_dict()))))
-        observations = model.rollout_buffer.observations[:, 0]
-        old = small(cls, Sensors(distort, ACTION_SPACES[head]), **policy).policy
-        old.load_state_dict(before[-1])
-        pair = (distribution(each.double(), observations) for each in (old, copy.deepcopy(model.policy)))
-        kl = kl_divergence(*pair).sum().item() / len(observations)
+        update(model, callback=Hook(end=lambda _: before.append(weights())))
+        kl = kl_divergence(distribution_under(before[-1]), distribution_under(weights())).sum().item() / 64
         # The update measures its KL with float32 weights and inputs.
         assert kl <= 0.01 * 1.001
         assert logged(model, "train/kl_divergence_loss") == pytest.approx(kl, abs=2e-5)

@@ -13,6 +13,7 @@ from torch import nn
 from sb3_pg_extras import ENAC, NAC, NPG, TRPO
 from sb3_pg_extras.actors.base import Trial
 from sb3_pg_extras.actors.dense import DenseScores
+from sb3_pg_extras.algorithms.natural_gradient import NaturalGradientAlgorithm
 from tests.envs import ACTION_SPACES, Drift, Flat, Probe
 from tests.support import (
     ALL,
@@ -90,8 +91,8 @@ def test_a_line_search_that_fails_keeps_the_old_weights(cls, monkeypatch):
 
 
 def test_trpo_refuses_a_step_downhill_which_npg_takes(monkeypatch):
-    uphill = NPG.estimate
-    monkeypatch.setattr(NPG, "estimate", lambda self, batch: -uphill(self, batch))
+    uphill = NaturalGradientAlgorithm.estimate
+    monkeypatch.setattr(NaturalGradientAlgorithm, "estimate", lambda self, batch: -uphill(self, batch))
     assert_skips(small(TRPO, Drift()))
     assert logged(update(small(NPG, Drift())), "train/skipped_update") == 0
 

@@ -6,7 +6,7 @@ import pytest
 from sb3_pg_extras import ENAC, TRPO, load
 from tests.envs import Drift
 from tests.persistence.support import actions, entries, rewrite
-from tests.support import small, update
+from tests.support import assert_same_weights, small, update
 
 
 def test_another_pythons_schedule_is_not_needed_to_evaluate_and_is_asked_for_to_train(path):
@@ -17,7 +17,7 @@ def test_another_pythons_schedule_is_not_needed_to_evaluate_and_is_asked_for_to_
     assert np.array_equal(actions(load(path)), actions(model))
     with pytest.raises(ValueError, match=r"Python 3\.0.*load\(path, target_kl="):
         update(load(path, Drift()))
-    assert update(load(path, Drift(), target_kl=0.01))._n_updates == 2
+    assert_same_weights(update(load(path, Drift(), target_kl=0.01)), update(model))
 
 
 def test_another_pythons_policy_code_is_asked_for(path):

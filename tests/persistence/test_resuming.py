@@ -5,9 +5,10 @@ import pytest
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_pg_extras import ENAC, NAC, load
-from tests.envs import Drift, Probe
-from tests.support import ALL, Hook, Subclassed, each, small, state, update, vec
+from sb3_pg_extras import ENAC, NAC, TRPO, load
+from tests.envs import Drift, Probe, Scripted
+from tests.persistence.support import entries
+from tests.support import ALL, Subclassed, each, last_batch, logged, small, state, update, vec
 
 
 @pytest.mark.parametrize("variant", ["plain", "general-path", "vec-normalize", "two-envs", "no-seed"])
@@ -22,7 +23,7 @@ def test_a_resumed_run_is_bit_identical(cls, variant, path):
     model.save(path)
     resumed = update(cls.load(path, env()), 2)
     assert np.array_equal(state(resumed), state(update(model, 2)))
-    assert (resumed.num_timesteps, resumed._n_updates) == (model.num_timesteps, 4)
+    assert (resumed.num_timesteps, logged(resumed, "train/n_updates")) == (model.num_timesteps, 4)
 
 
 @pytest.mark.parametrize("schedule", ["lin_0.01", lambda progress: 0.01 * progress])
@@ -38,7 +39,18 @@ def test_any_checkpoint_finishes_the_budget_with_the_same_weights(cls, schedule,
 
 
 def test_a_resumed_run_meets_new_start_states(path):
-    first = []
-    model = update(small(ENAC, Probe()), callback=Hook(start=lambda callback: first.append(callback.model._last_obs)))
+    model = small(ENAC, Probe())
+    first = last_batch(model).observations
     model.save(path)
-    assert not np.array_equal(load(path, Probe()).env.reset(), first[0])
+    assert not np.isin(last_batch(load(path, Probe())).observations, first).any()
+
+
+def test_without_a_forced_reset_the_episodes_under_way_keep_their_ages(path):
+    env = vec(Scripted([1] * 100), 2)
+    env.envs[1].unwrapped.rewards = [1] * 50
+    update(small(TRPO, env, discount_scores=True)).save(path)
+    assert entries(path)["episode_ages"] == [64, 14]
+    for force_reset, ages in [(False, [64, 14]), (True, [0, 0])]:
+        batch = last_batch(load(path, env, force_reset=force_reset))
+        # The observation is the step's number.
+        assert batch.times[[0, 64]].tolist() == ages and np.array_equal(batch.times, batch.observations.ravel())

@@ -1,18 +1,23 @@
 """What a zip holds, and where it is written."""
 
 import base64
+import dataclasses
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_pg_extras import TRPO, load
+from sb3_pg_extras import NAC, PGPE, REINFORCE, TRPO, load
+from sb3_pg_extras.core.state import TrainingState
 from sb3_pg_extras.policies import LinearPolicy
 from tests.envs import Drift
 from tests.persistence.support import OBSERVATIONS, actions, entries
@@ -70,3 +75,26 @@ def test_streams_new_folders_and_dotted_names(tmp_path):
     for target in (stream, tmp_path / "new" / "folder" / "model", str(tmp_path / "gamma_0.9"), tmp_path / "run"):
         model.save(target)
         assert np.array_equal(state(load(target)), state(model))
+
+
+MEMORIES = [
+    (REINFORCE, {}, set()),
+    (TRPO, {}, {"critic_target_moments"}),
+    (NAC, {"forgetting": 0.5}, {"lstd_system", "lstd_steps"}),
+    (PGPE, {"n_delta": 1}, {"log_std_growth", "latest_pairs"}),
+]
+
+
+@pytest.mark.parametrize(("cls", "arguments", "memory"), MEMORIES)
+def test_the_zips_training_state_has_the_fields_that_the_manual_names(cls, arguments, memory, path):
+    update(small(cls, Drift(), seed=7, **arguments), 2).save(path)
+    saved = load_from_zip_file(path)[0]["training_state"]
+    assert saved.pop("memory").keys() == memory
+    assert saved == {"root_seed": 7, "n_rollouts": 2, "n_failures": 0}
+
+
+def test_the_manual_names_every_field_of_the_training_state_and_no_other():
+    manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+    (row,) = re.findall(r"^\| `training_state` \|(.*)", manual, re.MULTILINE)
+    names = {field.name for field in dataclasses.fields(TrainingState)}.union(*(memory for *_, memory in MEMORIES))
+    assert set(re.findall(r"`(\w+)`", row)) == names

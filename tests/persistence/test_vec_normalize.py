@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_pg_extras import NPG, TRPO, load, load_vec_normalize
 from tests.envs import Drift
 from tests.persistence.support import OBSERVATIONS, actions, entries
-from tests.support import ALL, Hook, each, small, state, update, vec
+from tests.support import ALL, Hook, assert_same_weights, each, small, state, update, vec
 
 
 @each(ALL)
@@ -62,10 +62,12 @@ def test_predict_warns_once_unless_the_model_was_handed_a_vec_normalize(path):
 
 
 def test_vec_normalize_under_another_wrapper_is_put_in_its_place(path):
-    update(small(TRPO, VecFrameStack(VecNormalize(vec(Drift())), 2))).save(path)
+    model = update(small(TRPO, VecFrameStack(VecNormalize(vec(Drift())), 2)))
+    model.save(path)
     with pytest.raises(ValueError, match="load_vec_normalize"):
         load(path, VecFrameStack(vec(Drift()), 2))
-    assert update(load(path, VecFrameStack(load_vec_normalize(path, vec(Drift()), training=True), 2)))._n_updates == 2
+    resumed = load(path, VecFrameStack(load_vec_normalize(path, vec(Drift()), training=True), 2))
+    assert_same_weights(update(resumed), update(model))
 
 
 def test_loading_onto_a_training_env_leaves_the_first_model_its_statistics(tmp_path):

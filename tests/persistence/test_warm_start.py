@@ -46,3 +46,9 @@ def test_a_warm_start_from_one_of_ours_keeps_its_normaliser(path):
     model = update(small(ENAC, Drift()))
     model.save(path)
     assert np.array_equal(actions(TRPO.warm_start(path, Drift())), actions(model))
+
+
+@pytest.mark.parametrize("name", ["action_center", "action_scale"])
+def test_a_warm_start_refuses_to_scale_the_actions_anew(donor, name):
+    with pytest.raises(ValueError, match=f"^{name} is part of the saved policy"):
+        TRPO.warm_start(donor[0], Drift(), **{name: 2})

@@ -12,7 +12,7 @@ from sb3_pg_extras import ENAC, FDPG, PGPE, TRPO
 from sb3_pg_extras.policies import LinearPolicy, MlpPolicy
 from tests.envs import Drift, Probe
 from tests.persistence.support import actions
-from tests.support import Subclassed, small, update
+from tests.support import Subclassed, small, state, update
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -20,7 +20,7 @@ from tests.support import Subclassed, small, update
 def test_the_largest_float_as_a_bound(policy, dtype):
     env = Drift()
     env.observation_space = spaces.Box(-np.finfo(dtype).max, np.finfo(dtype).max, (2,), dtype)
-    assert update(small(TRPO, env, policy))._n_updates == 1
+    np.testing.assert_allclose(*(state(update(small(TRPO, each, policy))) for each in (env, Drift())), atol=1e-4)
 
 
 def test_a_users_extractor_gets_integers_as_they_are():

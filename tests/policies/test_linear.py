@@ -45,13 +45,19 @@ def test_each_basis_has_its_features_and_trains(name, tmp_path):
 
 def test_a_users_bases_get_the_envs_own_observations_and_actions():
     env, observation = Probe(spaces.Discrete(3, start=5), spaces.Discrete(2, start=1)), th.tensor([7])
+
+    def chance_of_the_better_action(model):
+        return model.policy.get_distribution(observation).distribution.probs[0, 1].item()
+
     state = small(ENAC, env, "LinearPolicy", policy_kwargs={"basis": lambda s: np.column_stack([s, s**2])})
     assert state.policy.extract_features(observation).tolist() == [[7, 49]]
     both = small(ENAC, env, "LinearPolicy", policy_kwargs={"state_action_basis": lambda s, a: (s * a)[:, None]})
     assign(both.policy.action_net.weight, [0.1])
     logits = both.policy.get_distribution(observation).distribution.logits[0]
     assert (logits[1] - logits[0]).item() == pytest.approx(0.7)
-    assert update(state)._n_updates == update(both)._n_updates == 1
+    for model in (state, both):
+        before = chance_of_the_better_action(model)
+        assert chance_of_the_better_action(update(model, 5)) > before + 0.1
 
 
 @pytest.mark.parametrize(

@@ -48,9 +48,12 @@ def learned_shares(cls, env, n_updates, *args, **kwargs):
     return env.shares(update(small(cls, env, *args, **kwargs), n_updates).predict(SIDES, deterministic=True)[0])
 
 
-@pytest.mark.parametrize("bounds", [([-1, -1], [1, 1]), *BOUNDS.values()], ids=["unit", *BOUNDS])
+@pytest.mark.parametrize(
+    "bounds", [([-1, -1], [1, 1]), BOUNDS["mixed"], BOUNDS["extreme"]], ids=["unit", "mixed", "extreme"]
+)
 @each(ALL)
 def test_it_learns_under_any_bounds(cls, bounds):
+    """These include wide, tiny and offset ranges. The next test covers all of ``BOUNDS``, in shorter runs."""
     sizes = {"n_delta": 16, "delta_std": 0.1} if cls in PERTURBED else {} if cls.bootstraps else {"n_episodes": 32}
     shares = learned_shares(cls, Aim(*bounds), 50, **sizes)
     assert np.abs(shares - [[0.25], [0.75]]).mean() < 0.06

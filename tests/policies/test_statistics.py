@@ -20,13 +20,25 @@ from tests.support import (
     update,
 )
 
+SIGNALS = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+
+
+def actions_after_training(cls, distort, n_updates, policy="MlpPolicy"):
+    sizes = {"n_delta": 32, "delta_std": 0.1} if cls in PERTURBED else {} if cls.bootstraps else {"n_episodes": 64}
+    model = update(small(cls, Sensors(distort), policy, **sizes), n_updates)
+    return model.predict(distort(SIGNALS.copy(), np.inf), deterministic=True)[0][:, 0]
+
 
 def error_after_training(cls, distort, policy="MlpPolicy"):
-    sizes = {"n_delta": 32, "delta_std": 0.1} if cls in PERTURBED else {} if cls.bootstraps else {"n_episodes": 64}
-    model = update(small(cls, Sensors(distort), policy, **sizes), 90)
-    signals = np.random.default_rng(0).uniform(-1, 1, (200, 2))
-    actions = model.predict(distort(signals, np.inf), deterministic=True)[0]
-    return np.abs(actions[:, 0] - 0.4 * signals.sum(axis=1)).mean()
+    return np.abs(actions_after_training(cls, distort, 90, policy) - 0.4 * SIGNALS.sum(axis=1)).mean()
+
+
+@each(ALL)
+def test_a_large_offset_or_tiny_units_give_the_run_that_plain_readings_give(cls):
+    plain = actions_after_training(cls, lambda signals, _: signals, 6)
+    assert np.ptp(plain) > 0.1
+    for distort in (lambda signals, _: 1.7e9 + 10 * signals, lambda signals, _: 1e-9 * signals):
+        np.testing.assert_allclose(actions_after_training(cls, distort, 6), plain, atol=2e-3)
 
 
 DISTORTIONS = {
@@ -34,8 +46,6 @@ DISTORTIONS = {
     "constant-then-moves": resting(until=640, jitter=0),
     "outlier-in-the-first-batch": outlier(at=5),
     "outlier-later": outlier(at=5000),
-    "large-offset": lambda signals, _: 1.7e9 + 10 * signals,
-    "tiny-units": lambda signals, _: 1e-9 * signals,
 }
 
 
@@ -97,7 +107,7 @@ def test_the_first_batch_sets_the_statistics_and_is_learned_from(cls):
 
 def test_under_gsde_the_first_batch_sets_the_statistics_and_the_second_is_learned_from():
     model = update(small(TRPO, Drift(), use_sde=True))
-    assert (model.num_timesteps, model._n_updates, model.policy.normalizer.count) == (128, 1, 128)
+    assert (model.num_timesteps, logged(model, "train/n_updates"), model.policy.normalizer.count) == (128, 1, 128)
 
 
 def test_the_units_of_the_observations_do_not_matter():
