@@ -1,15 +1,17 @@
 """A batch stands alone: it answers for the policy that collected it, wherever that policy has gone since."""
 
+import copy
 from unittest import mock
 
 import numpy as np
 import pytest
+import torch as th
 
 from sb3_pg_extras import TRPO
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.core.steps import optimizer_step
 from tests.envs import ACTION_SPACES, Probe
-from tests.support import Subclassed, last_batch, small, update
+from tests.support import ALL, Subclassed, each, last_batch, small, update, vec
 
 BACK_ENDS = {"closed_form": "MlpPolicy", "autograd": Subclassed}
 MOVES = {
@@ -54,6 +56,25 @@ def test_the_scores_give_the_same_answers_after_the_actor_has_moved(back_end, he
     moved_to = batch.actor.read()
     now = make_actor(batch.actor.policy).at(batch.observations, batch.actions, None)
     assert not np.allclose(now.log_probs(), batch.log_probs, atol=1e-3)
+    np.testing.assert_allclose(answers(batch, theta), answers(undisturbed, theta), rtol=1e-6)
+    assert np.array_equal(batch.actor.read(), moved_to)
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@each(ALL)
+def test_after_its_update_a_batch_has_the_log_probs_of_the_policy_that_collected_it(cls, back_end):
+    model = update(small(cls, vec(Probe(action_space=ACTION_SPACES["box"]), 2), BACK_ENDS[back_end]))
+    collecting = copy.deepcopy(model.policy.state_dict())
+    batch = last_batch(model)
+
+    def policys_own():
+        steps = (th.as_tensor(part, device=model.device) for part in (batch.observations, batch.actions))
+        return model.policy.evaluate_actions(*steps)[1].numpy(force=True)
+
+    from_scores = batch.scores_at(slice(None)).log_probs()
+    assert not np.allclose(policys_own(), batch.log_probs, atol=1e-3)
+    model.policy.load_state_dict(collecting)
+    np.testing.assert_allclose([batch.log_probs, from_scores], [policys_own()] * 2, atol=1e-4)
 
 
 def test_the_next_rollout_leaves_a_batchs_arrays_as_they_were():

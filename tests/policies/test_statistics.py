@@ -9,6 +9,8 @@ from sb3_pg_extras import ENAC, TRPO
 from tests.envs import ACTION_SPACES, IMAGE, VECTOR, Drift, Probe, Sensors, outlier, resting
 from tests.support import (
     ALL,
+    EPISODIC,
+    FIXED_LENGTH,
     PERTURBED,
     Subclassed,
     assign,
@@ -33,12 +35,22 @@ def error_after_training(cls, distort, policy="MlpPolicy"):
     return np.abs(actions_after_training(cls, distort, 90, policy) - 0.4 * SIGNALS.sum(axis=1)).mean()
 
 
-@each(ALL)
-def test_a_large_offset_or_tiny_units_give_the_run_that_plain_readings_give(cls):
+OTHER_UNITS = {"large-offset": lambda signals, _: 1.7e9 + 10 * signals, "tiny-units": lambda signals, _: 1e-9 * signals}
+
+
+@each(EPISODIC + FIXED_LENGTH)
+def test_readings_in_other_units_give_the_run_that_plain_readings_give(cls):
     plain = actions_after_training(cls, lambda signals, _: signals, 6)
     assert np.ptp(plain) > 0.1
-    for distort in (lambda signals, _: 1.7e9 + 10 * signals, lambda signals, _: 1e-9 * signals):
+    for distort in OTHER_UNITS.values():
         np.testing.assert_allclose(actions_after_training(cls, distort, 6), plain, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", OTHER_UNITS)
+@each(PERTURBED)
+def test_a_perturbation_method_learns_from_readings_in_other_units(cls, name):
+    """Its first batch is played by perturbed weights before there are statistics, so the runs are not the same."""
+    assert error_after_training(cls, OTHER_UNITS[name]) < 0.12
 
 
 DISTORTIONS = {
