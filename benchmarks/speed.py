@@ -25,7 +25,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from threadpoolctl import threadpool_limits
 
 import sb3_pg_extras as ours
-from sb3_pg_extras.collection.sb3_internals import quick_copies
+from sb3_pg_extras.collection.sb3_internals import local_steps
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: sb3-contrib's defaults, where ours differ.
@@ -96,7 +96,7 @@ def learner(model: Any, n_steps: int) -> Callable[[], float]:
 
 
 def stepper(env: VecEnv, n_steps: int = 4096) -> Callable[[], float]:
-    """The same for the env alone, under actions drawn beforehand, and with the quick copies that our loop has."""
+    """The same for the env alone, under actions drawn beforehand, and stepped as our loop steps it."""
     env.reset()
     actions = np.array(
         [[env.action_space.sample() for _ in range(env.num_envs)] for _ in range(n_steps // env.num_envs)]
@@ -104,7 +104,7 @@ def stepper(env: VecEnv, n_steps: int = 4096) -> Callable[[], float]:
 
     def turn() -> float:
         start = time.perf_counter()
-        with quick_copies(env):
+        with local_steps(env, keeps_infos=False):
             for action in actions:
                 env.step(action)
         return n_steps / (time.perf_counter() - start)
@@ -154,7 +154,9 @@ def checks() -> None:
         ratios = []
         for _ in range(101):
             with (
-                mock.patch("sb3_pg_extras.collection.collector.quick_finite_test", lambda *_: lambda obs, rewards: True),
+                mock.patch(
+                    "sb3_pg_extras.collection.collector.quick_finite_test", lambda *_: lambda obs, rewards: True
+                ),
                 mock.patch("sb3_pg_extras.collection.collector.Collector._refuse_non_finite", lambda *_: None),
                 mock.patch("sb3_pg_extras.core.base.all_or_nothing", contextlib.nullcontext),
             ):

@@ -3,6 +3,7 @@
 import copy
 from unittest import mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -31,6 +32,16 @@ class Subclassed(ActorCriticPolicy):
 def vec(env, n_envs=1, **kwargs):
     """A VecEnv of copies of one env."""
     return make_vec_env(lambda: copy.deepcopy(env), n_envs, **kwargs)
+
+
+#: Gymnasium 1.0 has only the first.
+MODES = ["NextStep", "SameStep", "Disabled"] if hasattr(gym.vector, "AutoresetMode") else ["NextStep"]
+
+
+def vector_env(env, n_envs, mode="NextStep"):
+    """A Gymnasium vector env of copies of one env."""
+    options = {"autoreset_mode": gym.vector.AutoresetMode(mode)} if len(MODES) > 1 else {}
+    return gym.vector.SyncVectorEnv([lambda: copy.deepcopy(env)] * n_envs, **options)
 
 
 def small(cls, env, policy="MlpPolicy", **kwargs):

@@ -66,9 +66,8 @@ class Collector:
         self.env, self.first_env, self._adapter = env, first_env, adapter_in(env)
         #: The steps that an env spends on each reset. They are neither kept nor counted.
         self.reset_steps = int(self._adapter is not None and self._adapter.mode == "NextStep")
-        self._is_local = sb3_internals.steps_in_this_process(env)
-        self._can_wait = self._is_local and not needs_lockstep(env)
-        self._is_guarded = self._is_local or is_wrapped(env, GuardedResets)
+        self._can_wait = not needs_lockstep(env)
+        self._is_guarded = sb3_internals.steps_in_this_process(env) or is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)
         self._final_observations = FinalObservationCheck()
 
@@ -115,7 +114,7 @@ class Collector:
         self, plan: CollectionPlan, listener: Listener | None
     ) -> Iterator[tuple[Callable[[int, int], None], LocalSteps | None]]:
         """Yield the function that seeds the resets which follow episodes, and the stepper of a ``DummyVecEnv``."""
-        if self._is_local:
+        if sb3_internals.steps_in_this_process(self.env):
             keeps_infos = needs_lockstep(self.env) or (listener is not None and listener.hears_steps)
             with sb3_internals.local_steps(self.env, keeps_infos) as local:
                 yield local.seeds.__setitem__, local
@@ -171,7 +170,7 @@ class Collector:
         ages = len(steps) - tracker.began
         # An env that has waited is at the start of an episode, or where it stood before if it has not played at all.
         waited = np.where(tracker.began > 0, 0, position.ages)
-        position.ages = np.where(tracker.is_busy, ages, waited) if self._can_wait else ages
+        position.ages = np.where(tracker.is_busy, ages, waited) if local is not None and self._can_wait else ages
         return pack(steps, tracker.finish(len(steps), obs)) if proceed else None
 
     def _active_envs(self, tracker: EpisodeTracker, step: int, local: LocalSteps | None) -> Array:

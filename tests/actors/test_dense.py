@@ -11,6 +11,7 @@ from torch import nn
 from sb3_pg_extras import TRPO
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.autograd import AutogradActor
+from sb3_pg_extras.actors.base import Population
 from sb3_pg_extras.actors.dense import DenseActor
 from sb3_pg_extras.policies.masks import to_mask_logits
 from sb3_pg_extras.policies.spaces import example_observations
@@ -116,3 +117,16 @@ def test_whole_updates_agree(cls, head):
     assert logged(model, "train/back_end") == "closed_form"
     assert model.policy.normalizer.count == 2 * model.rollout_buffer.buffer_size
     np.testing.assert_allclose(state(model), state(twins[-1]), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+@pytest.mark.parametrize("head", ACTION_SPACES)
+def test_the_batched_population_acts_as_its_members_do_one_by_one(head, is_random):
+    actor, rng = make_actor(small(TRPO, Probe(action_space=ACTION_SPACES[head])).policy), np.random.default_rng(0)
+    populations, observations = (actor.population(5), Population(actor, 5)), rng.normal(size=(5, 3))
+    for env, theta in enumerate(rng.normal(size=(4, actor.n_weights))):
+        for population in populations:
+            population.assign(env, theta, np.random.default_rng(env) if is_random else None)
+    assert type(populations[0]) is not Population
+    for _ in range(3):
+        np.testing.assert_allclose(*(population(observations, None) for population in populations), atol=1e-4)

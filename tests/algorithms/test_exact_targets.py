@@ -11,14 +11,27 @@ import pytest
 import torch as th
 from scipy.stats import norm
 
-from sb3_pg_extras import ENAC, FDPG, GPOMDP, NAC, NPG, PGPE, REINFORCE, TRPO, Batch, TDActorCritic
+from sb3_pg_extras import (
+    ENAC,
+    FDPG,
+    GPOMDP,
+    NAC,
+    NPG,
+    PGPE,
+    REINFORCE,
+    TRPO,
+    Batch,
+    TDActorCritic,
+    VectorEnvAdapter,
+    WorkerVecEnv,
+)
 from sb3_pg_extras.actors.autograd import AutogradScores
 from sb3_pg_extras.actors.dense import DenseActor, DenseScores
 from sb3_pg_extras.collection import episodes
 from sb3_pg_extras.exact import LQREnv, TabularEnv, TabularMDP, second_order_lqr, three_state_mdp
 from sb3_pg_extras.maths import compatible, likelihood_ratio, perturbation
 from tests.exact import fixtures as exact
-from tests.support import Hook, assign, flat, update, vec
+from tests.support import MODES, Hook, assign, flat, update, vec, vector_env
 
 MDP, LQR = three_state_mdp(), second_order_lqr()
 UNIT_REWARDS = TabularMDP(MDP.transitions, np.ones((3, 2)), MDP.start, 0.9)
@@ -294,6 +307,40 @@ def test_the_mean_estimate_is_the_exact_value(name):
 def test_a_broken_estimator_is_caught(name, monkeypatch):
     CASES[name].break_it(monkeypatch)
     assert standard_errors_off(CASES[name]) > 4
+
+
+ONE_FOR_EACH_CLASS = ["reinforce-4-envs", "gpomdp", "enac-4-envs", "td-one-step", "npg", "trpo-4-envs", "nac-direct", "fdpg-spsa", "pgpe"]  # fmt: skip
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", [*ONE_FOR_EACH_CLASS, "gpomdp-masks"])
+def test_the_mean_estimate_is_exact_through_a_vector_env(name, mode, monkeypatch):
+    monkeypatch.setitem(globals(), "vec", lambda env, n_envs: vector_env(env, n_envs, mode))
+    assert standard_errors_off(CASES[name]._replace(n_batches=15)) < 4
+
+
+@pytest.mark.skipif(len(MODES) < 3, reason="the break needs Gymnasium's autoreset modes")
+def test_learning_from_reset_steps_is_caught(monkeypatch):
+    def mislabelled(env, n_envs):
+        adapter = VectorEnvAdapter(vector_env(env, n_envs, "NextStep"))
+        adapter.mode = "SameStep"
+        return adapter
+
+    monkeypatch.setitem(globals(), "vec", mislabelled)
+    assert standard_errors_off(CASES["td-one-step"]._replace(n_batches=15)) > 4
+
+
+@pytest.fixture(scope="module")
+def workers():
+    env = vec(TabularEnv(MDP, 5), 4, vec_env_cls=WorkerVecEnv, vec_env_kwargs={"n_workers": 1})
+    yield env
+    env.close()
+
+
+@pytest.mark.parametrize("name", ONE_FOR_EACH_CLASS)
+def test_the_mean_estimate_is_exact_through_workers(name, workers, monkeypatch):
+    monkeypatch.setitem(globals(), "vec", lambda env, n_envs: workers)
+    assert standard_errors_off(CASES[name]._replace(n_batches=15)) < 4
 
 
 @pytest.mark.parametrize("n_envs", [1, 4])

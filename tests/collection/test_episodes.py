@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.envs import Probe, Scripted, ShortOrLong
 from tests.support import (
@@ -19,7 +20,7 @@ from tests.support import (
 
 @each(EPISODIC + PERTURBED)
 def test_only_kept_episodes_are_reported_and_dropped_steps_are_counted(cls):
-    model = small(cls, vec(ShortOrLong(), 8), normalize_observations=False).learn(1, log_interval=None)
+    model = small(cls, VecNormalize(vec(ShortOrLong(), 8))).learn(1, log_interval=None)
     kept = model.rollout_buffer.buffer_size
     assert len(model.ep_info_buffer) == model.rollout_buffer.episode_starts.sum() == 8
     assert sum(episode["l"] for episode in model.ep_info_buffer) == kept < model.num_timesteps

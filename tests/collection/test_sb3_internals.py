@@ -7,8 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 from sb3_pg_extras import TRPO
 from sb3_pg_extras.collection.sb3_internals import (
     drop_unread_replies,
-    guarded_resets,
-    quick_copies,
+    local_steps,
     steps_in_this_process,
 )
 from tests.envs import MIXED, VECTOR, Drift, Faulty, Probe
@@ -30,7 +29,7 @@ def test_workers_that_have_ended_are_named_and_can_be_replaced():
 
 
 @pytest.mark.parametrize("space", [VECTOR, MIXED])
-def test_quick_copies_give_what_sb3s_do_and_share_nothing_mutable(space):
+def test_local_steps_give_what_sb3s_do_and_share_nothing_mutable(space):
     class Talkative(Probe):
         def step(self, action):
             *result, _ = super().step(action)
@@ -38,28 +37,17 @@ def test_quick_copies_give_what_sb3s_do_and_share_nothing_mutable(space):
 
     quick, stock = (vec(Talkative(space), 2, seed=0) for _ in range(2))
     quick.reset(), stock.reset()
-    with quick_copies(quick):
+    with local_steps(quick, keeps_infos=True):
         steps = [quick.step(np.array([0, 1])) for _ in range(4)]
     np.testing.assert_equal(steps, [stock.step(np.array([0, 1])) for _ in range(4)])
-    assert len(steps[0][3][0]["log"]) == 1 and type(quick.buf_infos) is list
+    assert len(steps[0][3][0]["log"]) == 1
 
 
 def test_the_envs_of_a_dummy_vec_env_are_left_as_they_were():
     env = DummyVecEnv([lambda: Faulty(Drift(), 70, lambda *_: 1 / 0)])
     with pytest.raises(ZeroDivisionError):
         update(small(TRPO, env), 2)
-    assert "reset" not in vars(env.envs[0]) and type(env.buf_infos) is list
-
-
-def test_a_dummy_vec_env_still_deep_copies_the_containers_that_it_is_lent(monkeypatch):
-    """If it stopped, ``quick_copies`` would give the right values and save no time."""
-    env, copied = vec(Probe()), []
-    env.reset()
-    with quick_copies(env):
-        for container in (env.buf_obs, env.buf_infos):
-            monkeypatch.setattr(type(container), "__deepcopy__", lambda self, _: copied.append(id(self)) or self)
-        env.step(np.array([0]))
-        assert copied == [id(env.buf_obs), id(env.buf_infos)]
+    assert "step_wait" not in vars(env)
 
 
 def test_only_dummy_vec_envs_own_loop_counts_as_stepping_in_this_process(workers):
@@ -77,8 +65,8 @@ def test_only_dummy_vec_envs_own_loop_counts_as_stepping_in_this_process(workers
 def test_a_guarded_reset_takes_the_seed_of_its_own_env():
     env = vec(Probe(length=1), 2, seed=0)
     env.reset()
-    with guarded_resets(env) as seed_next_resets:
-        seed_next_resets(1, 42)
+    with local_steps(env, keeps_infos=False) as steps:
+        steps.seeds[1] = 42
         observations = env.step(np.array([0, 0]))[0]
     seeded_start = Probe().reset(seed=42)[0]
     assert [np.array_equal(row, seeded_start) for row in observations] == [False, True]
@@ -97,7 +85,7 @@ def test_a_guarded_reset_keeps_the_final_observation_that_sb3_alone_loses():
 
     env = vec(Counter(length=1))
     env.reset()
-    with guarded_resets(env):
+    with local_steps(env, keeps_infos=False):
         assert final_observation() == [1, 1]
     assert final_observation() == [0, 0]
 
