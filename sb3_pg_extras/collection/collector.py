@@ -67,9 +67,14 @@ class Collector:
         #: The steps that an env spends on each reset. They are neither kept nor counted.
         self.reset_steps = int(self._adapter is not None and self._adapter.mode == "NextStep")
         self._can_wait = not needs_lockstep(env)
-        self._is_guarded = sb3_internals.steps_in_this_process(env) or is_wrapped(env, GuardedResets)
+        self._has_guard = is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)
         self._final_observations = FinalObservationCheck()
+
+    @property
+    def _is_guarded(self) -> bool:
+        """Whether the reset that follows an episode can be seeded, and leaves the final observation alone."""
+        return self._has_guard or sb3_internals.steps_in_this_process(self.env)
 
     def reset(self, position: EnvPosition, seed: int | None = None) -> None:
         """Start a new episode in every env. ``VecNormalize`` skips it, so a resumed run matches an unbroken one."""
