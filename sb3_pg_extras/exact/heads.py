@@ -1,7 +1,6 @@
 """Reads a live SB3 policy in the coordinates that the exact solvers use: logits, or a gain and log σ."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +46,10 @@ def read_head(policy: ActorCriticPolicy, problem: TabularMDP | LQR) -> Head:
     """Evaluate a policy everywhere that matters to the problem, through ``get_distribution`` alone."""
     if not hasattr(policy, "get_distribution"):
         raise ValueError(f"A {type(policy).__name__} has no `get_distribution`. Use an ActorCriticPolicy.")
-    with _evaluation_mode(policy), th.enable_grad():
+    with ExitStack() as undo, th.enable_grad():
+        # Turn off dropout and batch statistics, as SB3 does while it collects.
+        undo.callback(policy.set_training_mode, policy.training)
+        policy.set_training_mode(False)
         if isinstance(problem, LQR):
             return _gaussian_head(policy, problem)
         logits = _torch_distribution(policy, th.arange(problem.n_states, device=policy.device)).logits
@@ -81,17 +83,6 @@ def _gaussian_head(policy: ActorCriticPolicy, lqr: LQR) -> Head:
         )
     gain = mean[:n].T / _to_tensor(scale, like)
     return Head(th.cat([gain.flatten(), log_std[0]]), (_to_numpy(gain), _to_numpy(log_std[0])), parameters)
-
-
-@contextmanager
-def _evaluation_mode(policy: ActorCriticPolicy) -> Iterator[None]:
-    """Turn off dropout and batch statistics, as SB3 does while it collects."""
-    was_training = policy.training
-    policy.set_training_mode(False)
-    try:
-        yield
-    finally:
-        policy.set_training_mode(was_training)
 
 
 def _torch_distribution(policy: ActorCriticPolicy, observations: th.Tensor) -> Any:

@@ -18,6 +18,7 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_pg_extras.collection.envs import mask_reader
+from sb3_pg_extras.collection.vec_normalize import frozen_statistics
 from sb3_pg_extras.experiments.config.hyperparams import positive_integer
 from sb3_pg_extras.experiments.config.names import canonical_algo
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
@@ -92,8 +93,7 @@ def _statistics_of(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
             target.obs_rms, target.clip_obs, target.epsilon = deepcopy(source.obs_rms), source.clip_obs, source.epsilon
     with ExitStack() as undo:
         for normalizer in normalizers(env):
-            undo.callback(setattr, normalizer, "training", normalizer.training)
-            normalizer.training = False
+            undo.enter_context(frozen_statistics(normalizer))
         yield
 
 

@@ -110,7 +110,7 @@ def resolve_start(
     is_warm = algo is not None and issubclass(algorithm_class(algo), PolicyGradient) and not saved.was_saved_by(algo)
     recorded = saved.config(algo, env, gym_packages=gym_packages, env_only=is_warm)
     if is_warm:
-        config = _warm_config(saved, recorded, str(algo), seed, conf_file, entry)
+        config = _warm_config(saved, recorded, str(algo), conf_file, entry)
     elif algo not in (None, recorded.algo):
         raise ValueError(f"{saved.path} was trained by {recorded.algo}, not {algo}; leave out --algo to resume it")
     else:
@@ -154,11 +154,10 @@ def _check_normalize(saved: ModelFile, config: RunConfig, recorded: RunConfig) -
 
 
 def _warm_config(
-    saved: ModelFile, recorded: RunConfig, algo: str, seed: int | None, conf_file: str | Path | None, entry: str | None
+    saved: ModelFile, recorded: RunConfig, algo: str, conf_file: str | Path | None, entry: str | None
 ) -> RunConfig:
-    """Return the new algorithm's config, with the env as the saved policy knows it."""
-    seed = draw_seed() if seed is None else seed
-    config = RunConfig(algo, recorded.env, seed, only(recorded.hyperparams, ENV_KEYS), recorded.gym_packages)
+    """Return the new algorithm's config, with a new seed, and the env as the saved policy knows it."""
+    config = RunConfig(algo, recorded.env, draw_seed(), only(recorded.hyperparams, ENV_KEYS), recorded.gym_packages)
     if conf_file:
         return config.with_entry(conf_file, entry)
     found = replace(config, hyperparams={}).with_entry(None, entry)
