@@ -1,18 +1,23 @@
-"""The linear policy with its bases, and what every policy takes."""
-
-import pickle
+"""The linear policy and its bases."""
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_pg_extras import ENAC, FDPG, PGPE, TRPO, load
+from sb3_pg_extras import ENAC, TRPO, load
 from tests.envs import Drift, Probe
-from tests.support import Subclassed, actor_weights, assign, small, update
+from tests.support import (
+    actor_weights,
+    assign,
+    small,
+    state,
+    update,
+)
 
 PLANE = spaces.Box(np.float32([0, -2]), np.float32([4, 2]))
+
+
 BASES = {
     "identity": (PLANE, {}, [3, -1], [3, -1]),
     "polynomial": (PLANE, {"degree": 2}, [3, -1], [1, 3, -1, 9, -3, 1]),
@@ -40,13 +45,19 @@ def test_each_basis_has_its_features_and_trains(name, tmp_path):
 
 def test_a_users_bases_get_the_envs_own_observations_and_actions():
     env, observation = Probe(spaces.Discrete(3, start=5), spaces.Discrete(2, start=1)), th.tensor([7])
+
+    def chance_of_the_better_action(model):
+        return model.policy.get_distribution(observation).distribution.probs[0, 1].item()
+
     state = small(ENAC, env, "LinearPolicy", policy_kwargs={"basis": lambda s: np.column_stack([s, s**2])})
     assert state.policy.extract_features(observation).tolist() == [[7, 49]]
     both = small(ENAC, env, "LinearPolicy", policy_kwargs={"state_action_basis": lambda s, a: (s * a)[:, None]})
     assign(both.policy.action_net.weight, [0.1])
     logits = both.policy.get_distribution(observation).distribution.logits[0]
     assert (logits[1] - logits[0]).item() == pytest.approx(0.7)
-    assert update(state)._n_updates == update(both)._n_updates == 1
+    for model in (state, both):
+        before = chance_of_the_better_action(model)
+        assert chance_of_the_better_action(update(model, 5)) > before + 0.1
 
 
 @pytest.mark.parametrize(
@@ -65,37 +76,13 @@ def test_a_bad_basis_is_refused(policy_kwargs, words):
         small(ENAC, Probe(), "LinearPolicy", policy_kwargs=policy_kwargs)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("policy", [Subclassed, "LinearPolicy"])
-def test_the_largest_float_as_a_bound(policy, dtype):
-    env = Drift()
-    env.observation_space = spaces.Box(-np.finfo(dtype).max, np.finfo(dtype).max, (2,), dtype)
-    assert update(small(TRPO, env, policy))._n_updates == 1
+def test_a_basis_that_edits_its_argument():
+    def in_place(observations):
+        observations *= 0.1
+        return observations
 
-
-def test_a_users_extractor_gets_integers_as_they_are():
-    class Embedding(BaseFeaturesExtractor):
-        def __init__(self, space):
-            super().__init__(space, 4)
-            self.table = th.nn.Embedding(10, 4)
-
-        def forward(self, observations):
-            return self.table(observations.long()).sum(dim=1)
-
-    env = Probe(spaces.Box(0, 9, (3,), np.int64))
-    model = small(ENAC, env, normalize_observations=True, policy_kwargs={"features_extractor_class": Embedding})
-    assert update(model).policy.normalizer is None
-
-
-def test_a_users_policy_can_be_pickled():
-    policy = update(small(ENAC, Drift(2), Subclassed)).policy
-    actions = [each.predict(np.ones(2), deterministic=True)[0] for each in (policy, pickle.loads(pickle.dumps(policy)))]
-    assert np.array_equal(*actions) and actions[0].any()
-
-
-@pytest.mark.parametrize(
-    ("cls", "arguments", "samples"), [(FDPG, {}, False), (PGPE, {}, False), (FDPG, {"deterministic": False}, True)]
-)
-def test_a_policy_that_was_trained_without_noise_acts_without_it(cls, arguments, samples):
-    actions = small(cls, Drift(), **arguments).predict(np.ones((20, 2), np.float32))[0]
-    assert (np.ptp(actions) > 1e-4) == samples
+    edited, tidy = (
+        update(small(ENAC, Drift(), "LinearPolicy", policy_kwargs={"basis": basis}), 2)
+        for basis in (in_place, lambda observations: 0.1 * observations)
+    )
+    assert np.array_equal(state(edited), state(tidy))
