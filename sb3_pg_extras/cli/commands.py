@@ -41,6 +41,8 @@ def train_command(args: Namespace) -> None:
         "eval_env_kwargs": parse_pairs(args.eval_env_kwargs, "--eval-env-kwargs") or None,
     }
     settings, options = _keywords(args, resolve_config, **pairs), _keywords(args, TrainOptions, **pairs)
+    if args.workers is not None or args.scheduler is not None:
+        settings.setdefault("vec_env", "workers")
     log_folder, start = Path("logs"), None
     if args.trained_agent:
         config, start = resolve_start(ModelFile.find(args.trained_agent), **settings)

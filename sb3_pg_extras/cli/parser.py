@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 from sb3_pg_extras.registry import ALGORITHMS
 
 _ALGO_HELP = f"{', '.join(ALGORITHMS)}, trpo (the same as pg_trpo), or package:Class for any SB3 algorithm"
+_VEC_ENVS = ["dummy", "subproc", "gymnasium", "sync", "async"]
+_VEC_ENV_HELP = "SB3's dummy (default) or subproc; Gymnasium's sync or async; gymnasium: the native one, or else sync"
 _WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _PAIRS: dict[str, Any] = {**_WORDS, "metavar": "KEY:VALUE"}
 
@@ -52,7 +54,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--entry", help="the config's entry to use (default: the env's, then 'default')")
     add("-params", "--hyperparams", **_PAIRS, help="values that replace the config's, as in gamma:0.9")
     add("-i", "--trained-agent", metavar="MODEL", help="a run folder or zip to resume, or to warm-start from")
-    add("--vec-env", choices=["dummy", "subproc"], help="step the envs here (default), or each in its own process")
+    add("--vec-env", choices=[*_VEC_ENVS, "workers"], help=f"{_VEC_ENV_HELP}; workers: one for each core")
+    add("--workers", type=positive_integer, metavar="N", help="share the config's n_envs among N worker processes")
+    add("--scheduler", metavar="ADDRESS", help="put the workers on this Dask scheduler's cluster")
     add("--num-threads", type=integer, default=-1, metavar="N", help="torch's threads (default: torch's choice)")
     add = parser.add_argument_group("output").add_argument
     add("-f", "--log-folder", metavar="FOLDER", help="runs go to FOLDER/ALGO/ENV_NUMBER (default: logs)")
@@ -77,6 +81,7 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the result, with every episode, as JSON")
     add("--env", help="a Gymnasium id (default: the run's)")
     _add_env_arguments(parser)
+    add("--vec-env", choices=_VEC_ENVS, help="gymnasium: the native vector env; others: one env (default: the run's)")
     add("--algo", help="the algorithm of a zip that is not ours and lies in no run folder")
     add("-conf", "--conf-file", metavar="YAML", help="the env's wrappers, for a zip that lies in no run folder")
     add = parser.add_argument_group("which model (default: the final one)").add_mutually_exclusive_group().add_argument
@@ -90,6 +95,7 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add("--algo", **_WORDS, required=True, help=_ALGO_HELP)
     add("--env", **_WORDS, required=True, help="Gymnasium ids")
     _add_env_arguments(parser, device="cpu")
+    add("--vec-env", choices=_VEC_ENVS, help=_VEC_ENV_HELP)
     add("-n", "--n-timesteps", type=positive_integer, metavar="N", help="the budget (default: each config's own)")
     add("--n-seeds", type=positive_integer, default=10, metavar="N", help="runs of each algorithm (default: 10)")
     add("--seed", type=integer, default=0, help="the first seed (default: 0)")

@@ -2,13 +2,19 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.vector.async_vector_env import AsyncState
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
+
+from sb3_pg_extras.collection.vector_envs import adapter_in
 
 
 def close_env(env: VecEnv) -> None:
@@ -18,6 +24,11 @@ def close_env(env: VecEnv) -> None:
         # close() waits for an answer from every worker, and would hang on those whose answers were already read.
         for process in base.processes:
             process.terminate()
+    inner = getattr(adapter_in(env), "env", None)
+    if isinstance(inner, gym.vector.AsyncVectorEnv) and inner._state != AsyncState.DEFAULT:
+        # Gymnasium's close() would wait for those answers too.
+        inner._state = AsyncState.DEFAULT
+        inner.close(terminate=True)
     with suppress(EOFError, ConnectionError):
         env.close()
 
@@ -50,6 +61,19 @@ def normalizers(env: VecEnv | None) -> list[VecNormalize]:
     return [] if outermost is None else [outermost, *normalizers(outermost.venv)]
 
 
+class RewardsWithoutResets(VecNormalize):
+    """For a vector env with reset steps. They pay 0, and are left out of the statistics that scale the rewards."""
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._is_step = ~self.unwrapped.is_resetting  # type: ignore[attr-defined]
+        super().step_async(actions)
+
+    def _update_reward(self, reward: np.ndarray) -> None:
+        self.returns = self.returns * self.gamma + reward
+        if self._is_step.any():
+            self.ret_rms.update(self.returns[self._is_step])
+
+
 def own_monitor(env: gym.Env) -> Monitor:
     """Return the innermost ``Monitor``, whose rewards no wrapper has changed."""
     monitors = []
@@ -59,6 +83,11 @@ def own_monitor(env: gym.Env) -> Monitor:
     if not monitors:
         raise ValueError("the env has no Monitor; build it with make_env(config, training=False)")
     return monitors[-1]
+
+
+def redirect_records(env: gym.Env, take: Callable[[dict[str, Any]], None]) -> None:
+    """Make an env's ``Monitor`` hand the record of each episode to a function, in place of writing it to a file."""
+    own_monitor(env).results_writer = SimpleNamespace(write_row=take, close=lambda: None)  # type: ignore[assignment]
 
 
 def episode_rewards(monitor: Monitor) -> list[float]:

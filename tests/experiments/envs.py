@@ -1,5 +1,6 @@
 """Small envs, wrappers and callbacks that the tests name in configs. Importing this module registers the envs."""
 
+import contextlib
 import os
 import random
 import signal
@@ -152,6 +153,47 @@ class Signal(BaseCallback):
         return True
 
 
+class NativeSteps(gym.vector.VectorEnv):
+    """A native vector env in the next-step mode. Env i's episodes last 3 + i % 2 steps, which pay 1 each.
+
+    It has one observation more than ``Steps``, so a model of one cannot run on the other.
+    """
+
+    metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    single_observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float32)
+    single_action_space = Steps.action_space
+
+    def __init__(self, num_envs, length=3):
+        self.num_envs, self.lengths = num_envs, length + np.arange(num_envs) % 2
+
+    def observe(self):
+        return np.repeat(self.time[:, None], 3, axis=1).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = np.zeros(self.num_envs, int)
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.time = np.where(self.time == self.lengths, 0, self.time + 1)
+        return self.observe(), 1.0 * (self.time > 0), self.time == self.lengths, np.zeros(self.num_envs, bool), {}
+
+
+class DiesOnce(gym.Wrapper):
+    """Ends its process at its 13th step, if it can delete a file."""
+
+    def __init__(self, env, order):
+        super().__init__(env)
+        self.order = order
+
+    def step(self, action):
+        if self.unwrapped.total_steps == 12:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self.order)
+                os._exit(1)
+        return self.env.step(action)
+
+
+gym.register("Native-v0", entry_point=Steps, vector_entry_point=NativeSteps)
 for env_class in (Steps, Masked, Pixels, Named, Drawn, Wandering, Lives):
     gym.register(f"{env_class.__name__}-v0", entry_point=env_class)
 gym.register("space/Steps-v0", entry_point=Steps)

@@ -10,25 +10,21 @@ from typing import TYPE_CHECKING
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, Worker
-from sb3_pg_extras.experiments.errors import describe, require
+from sb3_pg_extras.experiments.errors import blame, describe, require
+from sb3_pg_extras.workers import hosts
 
 if TYPE_CHECKING:
     from distributed import Client
 
 logger = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 5
-
 
 @contextmanager
 def connect(address: str) -> Iterator["Client"]:
     """Give a client of the scheduler at an address."""
     distributed = require("distributed")
-    try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        remedy = "give the address that 'dask scheduler' prints, such as tcp://HOST:8786"
-        raise ValueError(f"no Dask scheduler answers at {address!r} ({describe(error)}); {remedy}") from error
+    with blame("--scheduler"):
+        client = hosts.connect(address)
     try:
         if not client.nthreads():
             logger.warning("The scheduler has no workers yet; the runs wait for one: dask worker %s", address)

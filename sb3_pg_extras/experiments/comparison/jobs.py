@@ -21,6 +21,7 @@ from sb3_pg_extras.experiments.config.run_config import RunConfig, evaluation_se
 from sb3_pg_extras.experiments.config.yaml_files import dump_yaml
 from sb3_pg_extras.experiments.runs.building import make_callbacks, make_model, open_env
 from sb3_pg_extras.experiments.runs.evaluation import run_on_new_env
+from sb3_pg_extras.experiments.sb3_internals import resize_episode_window
 
 # A worker keeps running the code that it imported even if the files are edited, so it reads each file only once.
 _read_once = cache(Path.read_bytes)
@@ -64,6 +65,11 @@ class LearningCurve(BaseCallback):
         self.returns: list[float] = []
         self.newest: object = None
         self.next_steps = budget / CURVE_POINTS
+
+    def _on_training_start(self) -> None:
+        # Every env may end an episode at the same step, and the buffer has to hold them all.
+        if self.model.n_envs > (getattr(self.model.ep_info_buffer, "maxlen", None) or math.inf):
+            resize_episode_window(self.model, self.model.n_envs)
 
     def _on_step(self) -> bool:
         # The buffer keeps only the latest episodes, and one rollout may end more, so it is read at every env step.

@@ -50,6 +50,7 @@ def compare(
     hyperparams: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     gym_packages: Sequence[str] = (),
+    vec_env: str = "dummy",
     device: str = "cpu",
     n_workers: int | None = None,
     scheduler: str | None = None,
@@ -58,7 +59,7 @@ def compare(
     """Train each algorithm on each env with each seed, and write the CSV files, the table and the plot.
 
     The runs are made in spawned processes, so a script must call this under ``if __name__ == "__main__":``.
-    ``env_kwargs``, ``gym_packages`` and ``device`` are as in ``resolve_config``.
+    ``env_kwargs``, ``gym_packages``, ``vec_env`` and ``device`` are as in ``resolve_config``.
 
     :param algos: Zoo keys, ``package:Class`` names, or ``Contender`` objects
     :param envs: The envs' ids
@@ -80,6 +81,8 @@ def compare(
         require("distributed")
         if n_workers is not None:
             raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
+    if vec_env == "workers":
+        raise ValueError("a comparison gives each run one core, so it has no use for workers; choose another vec_env")
     n_workers = _local_workers(n_workers)
     expect("folder", folder, str | os.PathLike, "give a path")
     expect("seed", seed, Integral, "give the first seed as a whole number, and their number as n_seeds")
@@ -89,7 +92,7 @@ def compare(
     contenders = [algo if isinstance(algo, Contender) else Contender(algo) for algo in _listed("algos", algos)]
     contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
-    jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, **settings)
+    jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, vec_env=vec_env, **settings)
     return _complete(jobs, Store(Path(folder)), n_workers, scheduler, progress)
 
 

@@ -43,7 +43,8 @@ def software(run: ResolvedRun, read: Callable[[Path], bytes] = Path.read_bytes) 
     """
     config, spec = run.config, run.env_spec
     wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
-    registration = list(_leaves([spec.entry_point, spec.max_episode_steps, spec.kwargs, wrappers]))
+    entry_point = spec.vector_entry_point if config.is_native else spec.entry_point
+    registration = list(_leaves([entry_point, spec.max_episode_steps, spec.kwargs, wrappers]))
     values = [*registration, *_leaves(config.hyperparams)]
     named = {*config.gym_packages, *_modules([run.algorithm, run.env_creator, *values])}
     files, installed = _follow_imports(named, read)

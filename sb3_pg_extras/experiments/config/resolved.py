@@ -20,7 +20,7 @@ class ResolvedRun:
     config: RunConfig
     algorithm: Any
     env_spec: EnvSpec
-    #: The class or function that the env's registration names.
+    #: The class or function that the env's registration names: for its native vector env, if the run is on that.
     env_creator: Any
     #: None if the config leaves the choice to the env's observations.
     policy: type | None
@@ -48,7 +48,8 @@ def resolve_run(config: RunConfig | ResolvedRun) -> ResolvedRun:
     expect("config", config, RunConfig, "give what resolve_config(algo, env) returns")
     spec, cls, settings = env_spec(config.env, config.gym_packages), algorithm_class(config.algo), config.hyperparams
     with blame(f"cannot make {config.env}"):
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        entry_point = spec.vector_entry_point if config.is_native else spec.entry_point
+        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     with blame(config.origin):
         return ResolvedRun(
             config=config,

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_TIMESTEPS = 100_000
 #: NumPy takes seeds below 2**32, and each env adds its rank to the run's.
 SEED_LIMIT = 2**32 - 2**16
+VEC_ENVS = ("dummy", "subproc", "gymnasium", "sync", "async", "workers")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class RunConfig:
     :param seed: The seed of the model and the envs
     :param hyperparams: One entry in the zoo's layout, checked and in one spelling
     :param gym_packages: Modules to import so that the env is registered
-    :param vec_env: ``"dummy"`` or ``"subproc"``
+    :param vec_env: What steps the envs: SB3's ``"dummy"`` or ``"subproc"``; Gymnasium's ``"sync"`` or ``"async"``;
+        ``"gymnasium"``, the env's native vector env or else ``"sync"``; or ``"workers"``, a ``WorkerVecEnv``
     :param device: The torch device, or ``"auto"``
     :param origin: Where the hyperparameters came from, for messages only
     :param needs_normalized_env: The run starts from a saved model whose policy does not normalise for itself
@@ -56,8 +58,13 @@ class RunConfig:
         vars(self).update(seed=int(self.seed), device=str(self.device))
         if not 0 <= self.seed < SEED_LIMIT:
             raise ValueError(f"seed {self.seed} is out of range; use one from 0 to {SEED_LIMIT - 1}")
-        if self.vec_env not in ("dummy", "subproc"):
-            raise ValueError(f"unknown vec_env {self.vec_env!r}; choose from dummy, subproc")
+        if self.vec_env not in VEC_ENVS:
+            raise ValueError(f"unknown vec_env {self.vec_env!r}; choose from {', '.join(VEC_ENVS)}")
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the run is on the env's own vector env, whose observations may differ from the single env's."""
+        return self.vec_env == "gymnasium" and env_spec(self.env, self.gym_packages).vector_entry_point is not None
 
     @property
     def normalize(self) -> dict[str, Any] | None:
@@ -134,7 +141,7 @@ def resolve_config(
     :param hyperparams: Keys that replace the entry's
     :param env_kwargs: Keywords for the env, added to the entry's
     :param gym_packages: Modules to import so that the env is registered
-    :param vec_env: ``"dummy"`` or ``"subproc"``
+    :param vec_env: What steps the envs, as in ``RunConfig``
     :param device: The torch device, or ``"auto"``
     :raises ValueError: with one line that names the input at fault
     """

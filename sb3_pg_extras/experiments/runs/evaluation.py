@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from sb3_pg_extras.experiments.config.names import canonical_algo
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.experiments.runs.building import open_env, own_random_numbers
+from sb3_pg_extras.experiments.runs.vector_envs import LoggedVectorEnv
 from sb3_pg_extras.experiments.sb3_internals import (
     abandon_game,
     episode_rewards,
@@ -37,6 +38,10 @@ logger = logging.getLogger(__name__)
 
 #: Where an episode is cut off if the env has no time limit: a deterministic policy may walk into a wall for ever.
 MAX_EPISODE_STEPS = 10_000
+_CUT_OFF = "An evaluation episode was cut off after %d steps; set a time limit with --env-kwargs max_episode_steps:N"
+
+#: From an observation, a recurrent policy's state and whether an episode starts, to the action and the next state.
+_Act = Callable[[Any, Any, np.ndarray], tuple[np.ndarray, Any]]
 
 
 @dataclass(frozen=True)
@@ -76,11 +81,13 @@ def run_episodes(model: BaseAlgorithm, env: VecEnv, n_episodes: int, seed: int, 
     """
     expect("env", env, VecEnv, "build it with make_env(config, training=False)")
     n_episodes = positive_integer("n_episodes", n_episodes)
-    if not (isinstance(base := env.unwrapped, DummyVecEnv) and env.num_envs == 1):
+    if not (isinstance(base := env.unwrapped, DummyVecEnv | LoggedVectorEnv) and env.num_envs == 1):
         raise ValueError("episodes are run on one env in this process; build it with make_env(config, training=False)")
     with own_random_numbers(seed), _statistics_of(model, env):
         env.seed(seed)
-        returns, lengths, infos = zip(*islice(_play(model, env, base.envs[0], deterministic), n_episodes), strict=True)
+        act = _acting(model, env, deterministic)
+        episodes = _play(act, env, base.envs[0]) if isinstance(base, DummyVecEnv) else _play_native(act, env, base)
+        returns, lengths, infos = zip(*islice(episodes, n_episodes), strict=True)
     return Episodes(list(returns), list(lengths), [bool(info["is_success"]) for info in infos if "is_success" in info])
 
 
@@ -97,9 +104,18 @@ def _statistics_of(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
         yield
 
 
-def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool) -> Iterator[tuple[float, int, dict]]:
-    """Yield the return, length and last info of episode after episode. ``game`` is the one env inside ``env``."""
+def _acting(model: BaseAlgorithm, env: VecEnv, deterministic: bool) -> _Act:
     read_masks = mask_reader(env) if "action_masks" in inspect.signature(model.predict).parameters else None
+
+    def act(observation: Any, state: Any, is_start: np.ndarray) -> tuple[np.ndarray, Any]:
+        masks: dict[str, Any] = {} if read_masks is None else {"action_masks": np.array(read_masks())}
+        return model.predict(observation, state, is_start, deterministic, **masks)
+
+    return act
+
+
+def _play(act: _Act, env: VecEnv, game: gym.Env) -> Iterator[tuple[float, int, dict]]:
+    """Yield the return, length and last info of episode after episode. ``game`` is the one env inside ``env``."""
     monitor, has_limit = own_monitor(game), env.env_is_wrapped(TimeLimit)[0]
     limits_games = is_wrapped(monitor, TimeLimit) or _has_frame_limit(game)
     observation: Any = None
@@ -110,20 +126,35 @@ def _play(model: BaseAlgorithm, env: VecEnv, game: gym.Env, deterministic: bool)
             observation = env.reset()
         rewards, state, done = episode_rewards(monitor), None, np.ones(1, bool)
         for steps in count(1):
-            masks: dict[str, Any] = {} if read_masks is None else {"action_masks": np.array(read_masks())}
-            action, state = model.predict(observation, state, done, deterministic, **masks)
+            action, state = act(observation, state, done)
             observation, _, done, (info,) = env.step(action)
             # Atari's wrapper reports a lost life as an ending. The game is over only if the Monitor was reset.
             if done[0] and (episode_rewards(monitor) is not rewards or info.get("TimeLimit.truncated")):
                 break
             # A time limit outside the Monitor restarts with each life, so it cannot end a game that regains lives.
             if steps >= MAX_EPISODE_STEPS and not limits_games and (done[0] or not has_limit):
-                remedy = "set a time limit with --env-kwargs max_episode_steps:N"
-                logger.warning("An evaluation episode was cut off after %d steps; %s", steps, remedy)
+                logger.warning(_CUT_OFF, steps)
                 break
         if episode_rewards(monitor) is rewards:
             observation = None
         yield round(float(sum(rewards)), 6), len(rewards), info
+
+
+def _play_native(act: _Act, env: VecEnv, base: LoggedVectorEnv) -> Iterator[tuple[float, int, dict]]:
+    """As ``_play``, on a vector env of one. Each episode begins with ``reset()``, so no step is a reset step."""
+    settings = getattr(base.env.spec, "kwargs", {})
+    has_limit = settings.get("max_episode_steps") or settings.get("max_num_frames_per_episode")
+    while True:
+        observation, state, done = env.reset(), None, np.ones(1, bool)
+        for steps in count(1):
+            action, state = act(observation, state, done)
+            observation, _, done, (info,) = env.step(action)
+            if done[0]:
+                break
+            if steps >= MAX_EPISODE_STEPS and not has_limit:
+                logger.warning(_CUT_OFF, steps)
+                break
+        yield round(float(info["episode"]["r"] if done[0] else base.return_so_far()), 6), steps, info
 
 
 def _has_frame_limit(game: gym.Env) -> bool:
@@ -145,6 +176,7 @@ def evaluate(
     conf_file: str | Path | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     gym_packages: Sequence[str] = (),
+    vec_env: str | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Evaluate a saved model on its run's env, with that run's wrappers and the model's statistics.
@@ -160,6 +192,7 @@ def evaluate(
     :param conf_file: A yaml file with the wrappers, for a zip that lies in no run folder
     :param env_kwargs: Keywords for the env, added to the recorded ones
     :param gym_packages: Modules to import besides the recorded ones
+    :param vec_env: In place of the run's. ``"gymnasium"`` takes a native vector env, and the rest a single env.
     :param device: The torch device
     :return: what was evaluated and ``Episodes.summary()``, ready for JSON
     """
@@ -168,7 +201,8 @@ def evaluate(
     config = config if conf_file is None else config.with_entry(conf_file)
     if algo is not None and canonical_algo(algo) != config.algo:
         raise ValueError(f"{saved.path} was trained by {config.algo}, not {algo}; leave out --algo")
-    config = replace(config, seed=seed, device=device).override(env_kwargs=env_kwargs)
+    config = replace(config, seed=seed, vec_env=vec_env or config.vec_env, device=device)
+    config = config.override(env_kwargs=env_kwargs)
     config = config.override(env_kwargs={"render_mode": "human"} if render else None)
     return {
         "model": str(saved.path),

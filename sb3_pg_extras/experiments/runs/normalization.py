@@ -11,6 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun
+from sb3_pg_extras.experiments.runs.vector_envs import has_reset_steps
+from sb3_pg_extras.experiments.sb3_internals import RewardsWithoutResets
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.normalizer import CLIP_OBS
 from sb3_pg_extras.policies.spaces import leaves
@@ -24,7 +26,7 @@ def add_vec_normalize(run: ResolvedRun, env: VecEnv) -> VecNormalize:
         if unknown := set(settings.get("norm_obs_keys") or ()) - leaves(env.observation_space).keys():
             raise ValueError(f"norm_obs_keys names {sorted(unknown)}, which the observations lack; correct or drop it")
         settings["norm_obs"] = False
-    return VecNormalize(env, **settings)
+    return (RewardsWithoutResets if has_reset_steps(env) else VecNormalize)(env, **settings)
 
 
 def configure_normalization(run: ResolvedRun, model: BaseAlgorithm) -> None:

@@ -119,6 +119,9 @@ def resolve_start(
     config = replace(config, seed=seed, vec_env=vec_env or config.vec_env, device=device)
     config = replace(config, needs_normalized_env=saved.needs_normalized_env).override(hyperparams, env_kwargs)
     _check_normalize(saved, config, recorded)
+    if config.is_native != recorded.is_native:
+        trained_on = "the native vector env" if recorded.is_native else "single envs"
+        logger.warning("%s was trained on %s, so this run's observations may differ", saved.path, trained_on)
     if is_warm:
         logger.info("Warm start from the policy in %s", saved.path)
         return finish_config(config, n_timesteps or None), Start(saved, is_warm, config.hyperparams)
@@ -158,6 +161,7 @@ def _warm_config(
 ) -> RunConfig:
     """Return the new algorithm's config, with a new seed, and the env as the saved policy knows it."""
     config = RunConfig(algo, recorded.env, draw_seed(), only(recorded.hyperparams, ENV_KEYS), recorded.gym_packages)
+    config = replace(config, vec_env="gymnasium") if recorded.is_native else config
     if conf_file:
         return config.with_entry(conf_file, entry)
     found = replace(config, hyperparams={}).with_entry(None, entry)

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """How a run is watched and saved. None of this changes what it learns.
+    """How a run is watched and saved, and where its workers are. None of this changes what it learns.
 
     :param eval_freq: The env steps between evaluations; none are made if it is not positive
     :param eval_episodes: The episodes of one evaluation
@@ -43,6 +43,8 @@ class TrainOptions:
     :param log_interval: The updates between log tables, none if not positive. None is the algorithm's default.
     :param progress: Show a progress bar
     :param verbose: As in SB3
+    :param workers: For a config with ``vec_env="workers"``, their number, as in ``make_env``
+    :param scheduler: For such a config, the address of a Dask scheduler
     """
 
     eval_freq: int = 25_000
@@ -54,6 +56,8 @@ class TrainOptions:
     log_interval: int | None = None
     progress: bool = False
     verbose: int = 0
+    workers: int | None = None
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,8 @@ def train(
     with _NewFolder(Path(log_folder), config) as new, ExitStack() as envs:
         folder = new.folder
         evaluations = _make_evaluations(evaluation_run, options, folder, envs, start)
-        env = envs.enter_context(open_env(run, monitor_dir=folder.path))
+        opened = open_env(run, monitor_dir=folder.path, workers=options.workers, scheduler=options.scheduler)
+        env = envs.enter_context(opened)
         board = str(Path(options.tensorboard_log, folder.env_name)) if options.tensorboard_log else None
         model = (start.make_model if start else make_model)(run, env, verbose=options.verbose, tensorboard_log=board)
         if isinstance(model, PolicyGradient):
@@ -174,7 +179,8 @@ def _inherit_evaluations(evaluations: Evaluations, run: ResolvedRun, earlier: Ru
     """Go on from an earlier run's evaluations and best model up to an env step, if its evaluation env is the same."""
     before = earlier.read_config(run.config.gym_packages, env_only=True)
     before = before.override(env_kwargs=earlier.read_arguments().get("eval_env_kwargs"))
-    if before.env != run.config.env or before.hyperparams != only(run.config.hyperparams, ENV_KEYS):
+    is_other_env = (before.env, before.is_native) != (run.config.env, run.config.is_native)
+    if is_other_env or before.hyperparams != only(run.config.hyperparams, ENV_KEYS):
         logger.info("The evaluation env has changed, so the evaluations and the best model start anew")
         return
     evaluations.continue_from(earlier, steps)

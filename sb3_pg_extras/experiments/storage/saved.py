@@ -98,10 +98,10 @@ class ModelFile:
             if not self.header.get("env_config"):
                 remedy = "if it had any, give them with --env-kwargs and --conf-file"
                 logger.warning("%s does not record its env's keywords and wrappers; %s", self.path, remedy)
-            packages, settings = _recorded_env(self.header)
+            packages, settings, vec_env = _recorded_env(self.header)
             packages = merge_packages(packages, gym_packages)
             settings["n_envs"], seed = self.header.get("n_envs", 1), self.header.get("seed") or 0
-            config = RunConfig(canonical_algo(algo), env, seed, settings, packages, origin=str(self.path))
+            config = RunConfig(canonical_algo(algo), env, seed, settings, packages, vec_env, origin=str(self.path))
         env, packages = find_env(env or config.env, config.gym_packages)
         return replace(config, env=env, gym_packages=packages, needs_normalized_env=self.needs_normalized_env)
 
@@ -140,17 +140,18 @@ class ModelFile:
 def record_env(model: PolicyGradient, config: RunConfig) -> None:
     """Tell a model how its env was made, so that its zip needs no run folder."""
     # Yaml keeps the tuples and the integer keys that the zip's JSON would change.
-    record = dump_yaml({"gym_packages": config.gym_packages, "settings": only(config.hyperparams, ENV_KEYS)})
+    settings = only(config.hyperparams, ENV_KEYS)
+    record = dump_yaml({"gym_packages": config.gym_packages, "settings": settings, "vec_env": config.vec_env})
     model.env_id, model.env_config = config.env, record.decode()
 
 
-def _recorded_env(header: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-    """Return the modules and the config keys of a zip's env, as far as the zip knows them."""
+def _recorded_env(header: dict[str, Any]) -> tuple[list[str], dict[str, Any], str]:
+    """Return the modules, the config keys and the ``vec_env`` of a zip's env, as far as the zip knows them."""
     if text := header.get("env_config"):
         record = parse_yaml(text.encode())
-        return record["gym_packages"], record["settings"]
+        return record["gym_packages"], record["settings"], record.get("vec_env", "dummy")
     statistics = header.get("vec_normalize")
-    return [], {"normalize": statistics["settings"]} if statistics else {}
+    return [], {"normalize": statistics["settings"]} if statistics else {}, "dummy"
 
 
 def _pick(folder: RunFolder, which: str | int | None) -> Path:

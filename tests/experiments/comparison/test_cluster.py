@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
+from stable_baselines3.common.monitor import load_results
 
-from sb3_pg_extras.experiments import resolve_config
+from sb3_pg_extras.cli import main
+from sb3_pg_extras.experiments import ModelFile, resolve_config
 from sb3_pg_extras.experiments.comparison import cluster as dask_runs
 from sb3_pg_extras.experiments.comparison import compare
 from sb3_pg_extras.experiments.comparison.jobs import Job
@@ -56,6 +58,13 @@ def test_cluster_forgets_a_run_once_it_is_delivered(address):
         wait_for(lambda: not client.who_has())
 
 
+def test_one_run_on_the_cluster_logs_its_episodes_here(address):
+    line = f"train --algo enac {ENV} -n 60 --seed 0 --eval-freq -1 --verbose 0 --hyperparams n_envs:2 n_episodes:4"
+    assert main([*line.split(), "--scheduler", address]) == 0
+    steps = ModelFile.find(folder := "logs/enac/Noisy-v0_1").header["num_timesteps"]
+    assert load_results(folder)["l"].sum() == steps
+
+
 def test_killed_client_stops_its_runs(address, start, tmp_path):
     Path("wait_0").touch()
     line = f"--algo enac {ENV} --n-seeds 1 --env-kwargs 'orders:{tmp_path}' --scheduler {address}"
@@ -66,9 +75,9 @@ def test_killed_client_stops_its_runs(address, start, tmp_path):
 
 
 def test_no_scheduler_is_one_line_and_leaves_nothing(command, monkeypatch):
-    monkeypatch.setattr(dask_runs, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("distributed.Client", lambda address, **kwargs: Client(address, **kwargs | {"timeout": 0.2}))
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         printed = command(f"--algo enac {ENV} --scheduler 127.0.0.1:{unheard.getsockname()[1]}", code=1)
-    assert "no Dask scheduler answers at" in printed.err.splitlines()[-1]
+    assert "No Dask scheduler answers at" in printed.err.splitlines()[-1]
     assert not list(Path().iterdir())
