@@ -188,3 +188,11 @@ def test_another_methods_batch_size_points_to_this_ones(algo, key, meant):
         resolve_config(algo, "CartPole-v1", hyperparams={key: 8})
     with pytest.raises(TypeError, match=f"did you mean '{meant}'"):
         algorithm_class(algo)("MlpPolicy", "CartPole-v1", **{key: 8})
+
+
+def test_native_vector_env_is_for_our_algorithms_only(in_process):
+    line = "--env CartPole-v1 --vec-env gymnasium --n-seeds 1 -n 100 --eval-episodes 1 --defaults"
+    assert "PPO would take as real; use --vec-env sync" in in_process(f"--algo enac ppo {line}", code=1).err
+    in_process(f"--algo enac {line}")
+    (run,) = read_results("comparison")
+    assert '"vec_env": "gymnasium"' in run.config and run.curve
