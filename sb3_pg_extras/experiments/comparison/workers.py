@@ -3,6 +3,7 @@
 A library's pool does not fit: in loky's, one dead process fails every job, and the workers outlive a killed parent.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -92,6 +93,10 @@ def _attempt(job: Job) -> Run | Failure:
         return execute(job)
     except Exception as error:
         return Failure(describe(error), traceback.format_exc())
+    finally:
+        # A closed AsyncVectorEnv still holds semaphores, which Python reports as leaked if this process is then killed.
+        if job.config.vec_env == "async":
+            gc.collect()
 
 
 def _exit_with_parent() -> None:
