@@ -44,14 +44,15 @@ def speeds(cls: Any, policy: str, envs: list[Any], n_turns: int, **arguments: An
 
 def local() -> None:
     print("| 4 envs | `DummyVecEnv` | `SubprocVecEnv` | 1 worker | 2 workers | Ratio |\n|---|--:|--:|--:|--:|--:|")
-    for cls, policy, env, n_turns in [
-        (ours.TRPO, "MlpPolicy", "Walker2d-v5", 5),
-        (ours.PGPE, "MlpPolicy", "Hopper-v5", 21),
+    for cls, env, n_turns, arguments in [
+        (ours.TRPO, "Walker2d-v5", 5, {}),
+        (ours.PGPE, "Hopper-v5", 15, {}),
+        (ours.PGPE, "Hopper-v5", 5, {"n_delta": 64}),
     ]:
         envs = [make_vec_env(env, 4, vec_env_cls=kind) for kind in (DummyVecEnv, SubprocVecEnv)]
-        found = speeds(cls, policy, [*envs, workers(env, 4, 1), workers(env, 4, 2)], n_turns)
-        cells = " | ".join(f"{speed:,.0f}" for speed in found)
-        print(f"| {cls.__name__}, {env} | {cells} | {found[3] / found[2]:.2f}x |", flush=True)
+        found = speeds(cls, "MlpPolicy", [*envs, workers(env, 4, 1), workers(env, 4, 2)], n_turns, **arguments)
+        name = ", ".join([cls.__name__, env, *(f"`{key}={value}`" for key, value in arguments.items())])
+        print(f"| {name} | {' | '.join(f'{speed:,.0f}' for speed in found)} | {found[3] / found[2]:.2f}x |", flush=True)
 
 
 def dask() -> None:

@@ -35,6 +35,8 @@ class VectorEnvAdapter(VecEnv):
         self._tensor_device: th.device | None = None
         self._start_time = time.time()
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        # A ``Monitor`` inside the envs knows better: under Atari's wrapper, a lost life ends no game.
+        self._records_episodes = not self.has_attr("get_episode_rewards")
 
     def reset(self) -> Observations:
         if any(options != self._options[0] for options in self._options[1:] if options is not self._options[0]):
@@ -63,7 +65,10 @@ class VectorEnvAdapter(VecEnv):
         step_infos = VectorInfos(infos, dones, dones & np.logical_not(terminated))
         if len(ended := dones.nonzero()[0]):
             finals, observations = self._end_episodes(ended, before, observations, infos)
-            step_infos.add_ends(finals, self._returns[ended], self._lengths[ended], time.time() - self._start_time)
+            seconds = time.time() - self._start_time
+            totals = zip(self._returns[ended].tolist(), self._lengths[ended].tolist(), strict=True)
+            records = [{"r": total, "l": length, "t": seconds} for total, length in totals]
+            step_infos.add_ends(finals, records if self._records_episodes else None)
             self._returns[ended], self._lengths[ended] = 0, 0
         self._observations, self.is_resetting = observations, dones & (self.mode == "NextStep")
         return map_leaves(np.copy, observations), rewards.astype(np.float32), dones, step_infos

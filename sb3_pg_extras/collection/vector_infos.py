@@ -20,10 +20,9 @@ class VectorInfos(Sequence[dict[str, Any]]):
         self._infos, self._dones, self._truncated = infos, dones, truncated
         self._made: dict[int, dict[str, Any]] = {}
 
-    def add_ends(self, finals: Observations, returns: Array, lengths: Array, seconds: float) -> None:
-        """Add what is known of the episodes that have just ended, with a row for each."""
-        self._finals, self._returns, self._lengths, self._seconds = finals, returns.tolist(), lengths.tolist(), seconds
-        self._rows = self._dones.cumsum() - 1
+    def add_ends(self, finals: Observations, records: list[dict[str, Any]] | None) -> None:
+        """Add the final observations of the episodes that have just ended, and their records as ``Monitor`` has them."""
+        self._finals, self._records, self._rows = finals, records, self._dones.cumsum() - 1
 
     def __len__(self) -> int:
         return len(self._dones)
@@ -42,9 +41,10 @@ class VectorInfos(Sequence[dict[str, Any]]):
             row = self._rows[env]
             # In the same-step mode the infos are the new episode's, and those of the last step are inside them.
             info |= info.pop("final_info", None) or {}
-            # Gymnasium's own record wins, since it may have been taken inside a wrapper that changes the rewards.
-            record = {"r": self._returns[row], "l": self._lengths[row], "t": self._seconds} | info.get("episode", {})
-            info |= {"episode": record, "terminal_observation": take(self._finals, row)}
+            info["terminal_observation"] = take(self._finals, row)
+            if self._records is not None:
+                # Gymnasium's own record wins, since it may have been taken inside a wrapper that changes the rewards.
+                info["episode"] = self._records[row] | info.get("episode", {})
         else:
             info.pop("episode", None)
         info["TimeLimit.truncated"] = bool(self._truncated[env])

@@ -14,7 +14,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -36,7 +36,7 @@ from sb3_pg_extras.collection.vector_envs import as_vec_env
 from sb3_pg_extras.core import annotations, arguments
 from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
 from sb3_pg_extras.core.arguments import PolicyName
-from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, give_masks_to_evaluations
+from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, StepProgressBar, give_masks_to_evaluations
 from sb3_pg_extras.core.schedules import value_at
 from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
 from sb3_pg_extras.core.statistics import follow_observations
@@ -525,7 +525,11 @@ class PolicyGradient(OnPolicyAlgorithm):
         return setup
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
-        root = RootCallback([super()._init_callback(callback, progress_bar)])
+        given = super()._init_callback(callback)
+        if progress_bar:
+            given = CallbackList([given, StepProgressBar()])
+            given.init_callback(self)
+        root = RootCallback([given])
         root.model, root.is_empty = self, callback is None and not progress_bar
         give_masks_to_evaluations(root, self._collector().env)
         return root

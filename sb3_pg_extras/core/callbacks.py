@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, ProgressBarCallback
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -77,6 +77,18 @@ class RootCallback(CallbackList):
         super().on_training_start(StepLocals(locals_), globals_)
         # From here on the user's callback is called directly, which saves two calls a step.
         vars(self).update(on_step=self.callbacks[0].on_step, update_locals=self.callbacks[0].update_locals)
+
+
+class StepProgressBar(ProgressBarCallback):
+    """SB3's bar adds the number of envs at each step, which is too many when some are waiting or resetting."""
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        self.first_step = self.model.num_timesteps
+
+    def _on_step(self) -> bool:
+        self.pbar.update(self.num_timesteps - self.first_step - self.pbar.n)
+        return True
 
 
 class CallbackListener:

@@ -150,7 +150,9 @@ def connect(address: str) -> Any:
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise ConnectionError(f"No Dask scheduler answers at {address}: start one, or check the address") from error
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address} ({error}): start one, or check the address"
+        ) from error
 
 
 class DaskHost:
