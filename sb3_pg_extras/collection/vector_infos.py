@@ -21,7 +21,7 @@ class VectorInfos(Sequence[dict[str, Any]]):
         self._made: dict[int, dict[str, Any]] = {}
 
     def add_ends(self, finals: Observations, records: list[dict[str, Any]] | None) -> None:
-        """Add the final observations of the episodes that have just ended, and their records as ``Monitor`` has them."""
+        """Add the final observations of the episodes that have just ended, and their ``Monitor`` records."""
         self._finals, self._records, self._rows = finals, records, self._dones.cumsum() - 1
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 
 from sb3_pg_extras import ENAC, PGPE, TRPO, TDActorCritic, VectorEnvAdapter, load
+from sb3_pg_extras.core.callbacks import StepProgressBar
 from tests.envs import ShortOrLong
 from tests.support import ALL, EPISODIC, PERTURBED, Hook, each, logged, small, update, vec
 
@@ -57,6 +58,12 @@ def test_an_env_that_has_played_its_share_waits(cls, n_envs):
     assert (
         active.sum() == n_taken < active.size and dones.sum() == sum("episode" in info for info in infos.ravel()) == 24
     )
+
+
+def test_the_progress_bar_counts_only_the_steps_that_were_taken(monkeypatch):
+    counts = []
+    monkeypatch.setattr(StepProgressBar, "_on_training_end", lambda bar: counts.append(bar.pbar.n) or bar.pbar.close())
+    assert [update(small(ENAC, vec(ShortOrLong(), 8)), progress_bar=True).num_timesteps] == counts
 
 
 @each(EPISODIC + PERTURBED)

@@ -39,7 +39,7 @@ class LoggedVectorEnv(VectorEnvAdapter):
         records = []
         for env in dones.nonzero()[0].tolist():
             if infos[env].pop(_GAME_GOES_ON, False):
-                del infos[env]["episode"]
+                infos[env].pop("episode", None)
             else:
                 records.append((0.0, infos[env]["episode"]))
         if records and self.file is not None:
