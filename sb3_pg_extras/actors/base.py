@@ -79,6 +79,10 @@ class Scores(ABC):
     def kl_to(self, other: Any) -> Array:
         """KL(this ‖ other) at each step, for the same kind of ``Scores`` at the same steps."""
 
+    def for_solver(self, vector: Array) -> Any:
+        """A vector like θ in the form that :meth:`fisher_product` is quickest with, and then also returns."""
+        return vector
+
     def running_sums(self, bounds: Array, decay: float) -> Iterator[Array]:
         """For each t in turn, every episode's ``c_t = decay · c_(t−1) + u_t``, in one array that is then reused.
 

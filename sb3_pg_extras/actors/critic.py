@@ -1,18 +1,17 @@
 """The critic: values of states, and fitting them. This one works for any policy, by autograd."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_pg_extras.actors.vectors import assign, join
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy, PolicyAdditions
-from sb3_pg_extras.policies.spaces import Observations, leaves, take
-from sb3_pg_extras.policies.structure import output_layer
+from sb3_pg_extras.policies.spaces import Observations, chunks, has_images, take
+from sb3_pg_extras.policies.structure import output_layer, user_methods
 
 
 class Critic:
@@ -25,7 +24,7 @@ class Critic:
     @th.no_grad()
     def values(self, observations: Observations) -> Array:
         """V at each observation."""
-        return join([self.policy.predict_values(obs_as_tensor(observations, self.policy.device))])
+        return join(map(self.policy.predict_values, _chunk_tensors(self.policy, observations)))
 
     def fit(self, observations: Observations, targets: Array, scale: float, minibatches: Sequence[Array]) -> float:
         """Take one optimiser step on the squared error for each minibatch, and return the mean of those errors.
@@ -46,9 +45,9 @@ class Critic:
         return loss * scale**2
 
     def _descend(self, observations: Observations, targets: Array, minibatches: Sequence[Array]) -> float:
-        policy, losses = self.policy, []
+        policy, losses, values_at = self.policy, [], self._values_at_rows(observations)
         for rows in minibatches:
-            values = policy.predict_values(obs_as_tensor(take(observations, rows), policy.device)).flatten()
+            values = values_at(rows).flatten()
             loss = (values - th.as_tensor(targets[rows]).to(values)).square().mean()
             losses.append(loss.item())
             if self.parameters:
@@ -58,12 +57,27 @@ class Critic:
         policy.optimizer.zero_grad()
         return float(np.mean(losses))
 
+    def _values_at_rows(self, observations: Observations) -> Callable[[Array], th.Tensor]:
+        """A features extractor that the critic does not train, such as a shared CNN, is run only once."""
+        policy, extractor = self.policy, self.policy.vf_features_extractor
+        if user_methods(policy) or not set(self.parameters).isdisjoint(extractor.parameters()):
+            return lambda rows: policy.predict_values(obs_as_tensor(take(observations, rows), policy.device))
+        features = _features(policy, extractor, observations)
+        return lambda rows: policy.value_net(policy.mlp_extractor.forward_critic(features[rows]))
+
+
+def _chunk_tensors(policy: Policy, observations: Observations) -> Iterator[Observations]:
+    return (obs_as_tensor(take(observations, rows), policy.device) for rows in chunks(observations))
+
+
+@th.no_grad()
+def _features(policy: Policy, extractor: nn.Module, observations: Observations) -> th.Tensor:
+    return th.cat([extractor(policy.prepare(chunk)) for chunk in _chunk_tensors(policy, observations)])
+
 
 def state_vectors(policy: Policy, observations: Observations) -> Array:
     """States as rows for a linear fit: flat and normalised, or the policy's own features where there are images."""
-    if not any(map(is_image_space, leaves(policy.observation_space).values())):
+    if not has_images(policy.observation_space):
         # A user's own features extractor may take NaN or infinity for "no reading".
         return np.nan_to_num(PolicyAdditions.encoder(policy)(observations).astype(float), posinf=0, neginf=0)
-    with th.no_grad():
-        features = policy.pi_features_extractor(policy.prepare(obs_as_tensor(observations, policy.device)))
-    return features.cpu().numpy().astype(float)
+    return _features(policy, policy.pi_features_extractor, observations).cpu().numpy().astype(float)

@@ -1,23 +1,23 @@
 """The closed-form actor: NumPy passes through a dense network, with no autograd and no torch call for a step."""
 
-import functools
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common import distributions
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
-from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores, Trial
+from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores
 from sb3_pg_extras.actors.dense_critic import DenseCritic
+from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
-from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet
+from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet, Layer
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import Observations, choice_sizes, leaves, take
+from sb3_pg_extras.policies.spaces import Observations, choice_sizes, has_images
 from sb3_pg_extras.policies.structure import is_stock
 
 _ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
@@ -27,7 +27,7 @@ _DISTRIBUTIONS = (
     distributions.MultiCategoricalDistribution,
     distributions.BernoulliDistribution,
 )
-# A call to the random generator costs as much as a layer does, so the noise for this many env steps is drawn at once.
+# A call to the random generator costs as much as a layer does, so the noise for this many actions is drawn at once.
 _NOISE_BLOCK = 128
 
 
@@ -40,7 +40,7 @@ def is_dense(policy: Policy) -> bool:
         and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
         and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
         and all(map(_only_flattens, (policy.pi_features_extractor, policy.vf_features_extractor)))
-        and not any(map(is_image_space, leaves(policy.observation_space).values()))
+        and not has_images(policy.observation_space)
         and all(parameter.requires_grad and parameter.is_cpu for parameter in policy.parameters())
     )
 
@@ -140,15 +140,27 @@ class DenseActor(Actor):
 
     def noisy_biases(self, rng: np.random.Generator | None, theta: Array, bias: Array, n_envs: int) -> Iterator[Array]:
         """For each env step in turn, the output layer's bias plus the noise that makes the choice random."""
-        shape = (_NOISE_BLOCK, n_envs, bias.size)
+        shape = (max(_NOISE_BLOCK // n_envs, 1), n_envs, bias.size)
         while True:
-            if rng is None:
-                noise = np.zeros(shape)
-            elif self.n_stds:
-                noise = rng.standard_normal(shape) * np.exp(self._log_std(theta))
-            else:
-                noise = rng.gumbel(size=shape) if choice_sizes(self.policy.action_space) else rng.logistic(size=shape)
+            noise = np.zeros(shape) if rng is None else self.noise(rng, theta[: self.n_stds], shape)
             yield from (noise + bias).astype(self.dtype)
+
+    def noise(self, rng: Any, log_std: Array, shape: tuple[int, ...]) -> Array:
+        """What to add to the outputs, so that :meth:`chooser` draws from the policy."""
+        if self.n_stds:
+            return rng.standard_normal(shape) * np.exp(log_std - self.log_scale)
+        return (
+            rng.logistic(size=shape)
+            if isinstance(self.policy.action_space, spaces.MultiBinary)
+            else rng.gumbel(size=shape)
+        )
+
+    def live_weights(self) -> tuple[list[Layer], Array]:
+        """The layers and the log standard deviations, as arrays that share their memory with the policy."""
+        arrays = iter(parameter.detach().numpy() for parameter in self.parameters.values())
+        log_std = next(arrays).reshape(-1) if self.n_stds else np.empty(0)
+        shapes = self.net.layers(np.empty(self.net.size))
+        return [(next(arrays), None if bias is None else next(arrays)) for _, bias in shapes], log_std
 
     def chooser(self) -> Callable[[Array], Array]:
         """The function from the outputs, with their noise and masks added, to actions."""
@@ -188,106 +200,3 @@ class DensePopulation(Population):
         for env, noise in self._noises.items():
             outputs[env] += next(noise)[0]
         return self._choose(outputs if mask_logits is None else outputs + mask_logits)
-
-
-class DenseScores(Scores):
-    """One forward pass is cached; each product is then a forward-mode pass, a backward pass, or both."""
-
-    def __init__(
-        self, actor: DenseActor, theta: Array, observations: Observations, actions: Array, mask_logits: Array | None
-    ) -> None:
-        self.n_weights, self._actor, self._net, self._theta = actor.n_weights, actor, actor.net, theta
-        self._observations, self._actions, self._mask_logits = observations, actions, mask_logits
-        self._layers = self._net.layers(theta[actor.n_stds :])
-
-    def subset(self, steps: slice | Array) -> Scores:
-        mask_logits = None if self._mask_logits is None else self._mask_logits[steps]
-        return DenseScores(self._actor, self._theta, take(self._observations, steps), self._actions[steps], mask_logits)
-
-    @functools.cached_property
-    def _activations(self) -> list[Array]:
-        return self._net.forward(self._layers, self._actor.encode(self._observations))
-
-    @functools.cached_property
-    def _head(self) -> heads.Head:
-        return self._actor.head(self._theta, self._activations[-1], self._mask_logits)
-
-    @functools.cached_property
-    def _slopes(self) -> list[Array]:
-        return self._net.slopes(self._activations)
-
-    @functools.cached_property
-    def _score(self) -> Array:
-        return self._head.score(self._actions)
-
-    @functools.cached_property
-    def _score_deltas(self) -> tuple[Array, list[Array]]:
-        return self._backward(self._score)
-
-    @functools.cached_property
-    def _precise_head(self) -> heads.Head:
-        """A small KL is a difference of nearly equal numbers, so trials are compared in float64."""
-        return self._actor.head(self._theta, self._activations[-1].astype(float), self._mask_logits)
-
-    def _backward(self, at_head: Array) -> tuple[Array, list[Array]]:
-        """Each step's gradient in the log standard deviations, and at each layer's output."""
-        n_outputs = self._activations[-1].shape[1]
-        at_output = np.ascontiguousarray(at_head[:, :n_outputs])
-        return at_head[:, n_outputs:], self._net.backward(self._layers, self._slopes, at_output)
-
-    def _sums(self, at_head: Array, weights: Array, bounds: Array | tuple[int, int]) -> Array:
-        at_stds, deltas = self._backward(at_head * weights.astype(at_head.dtype)[:, None])
-        sums = np.empty((len(bounds) - 1, self.n_weights), dtype=at_head.dtype)
-        n_stds = self._actor.n_stds
-        if n_stds:
-            sums[:, :n_stds] = np.add.reduceat(at_stds, bounds[:-1], axis=0)
-        for row, (start, stop) in zip(sums, pairwise(bounds), strict=True):
-            activations, spans = ([part[start:stop] for part in parts] for parts in (self._activations, deltas))
-            self._net.gradient(activations, spans, self._net.layers(row[n_stds:]))
-        return sums
-
-    def _total(self, at_head: Array, weights: Array) -> Array:
-        return self._sums(at_head, weights, (0, len(weights)))[0].astype(float)
-
-    def _tangent(self, vector: Array) -> Array:
-        vector, n_stds = vector.astype(self._actor.dtype), self._actor.n_stds
-        tangent = self._net.tangent(self._layers, self._activations, self._slopes, vector[n_stds:])
-        return np.hstack([tangent, np.broadcast_to(vector[:n_stds], tangent.shape)]) if n_stds else tangent
-
-    def log_probs(self) -> Array:
-        return self._head.log_prob(self._actions) - float(self._actor.log_scale.sum())
-
-    def entropy(self) -> Array:
-        return self._precise_head.entropy() + self._actor.log_scale.sum()
-
-    def sum(self, weights: Array) -> Array:
-        return self._total(self._score, weights)
-
-    def episode_sums(self, weights: Array, bounds: Array) -> Array:
-        return self._sums(self._score, weights, bounds)
-
-    def rows(self, steps: Array) -> Array:
-        at_stds, deltas = self._score_deltas
-        rows = np.empty((len(steps), self.n_weights), dtype=self._actor.dtype)
-        rows[:, : self._actor.n_stds] = at_stds[steps]
-        self._net.row_gradients(self._activations, deltas, steps, rows[:, self._actor.n_stds :])
-        return rows
-
-    def dot(self, vector: Array) -> Array:
-        return np.einsum("nk,nk->n", self._score, self._tangent(vector)).astype(float)
-
-    def entropy_gradient(self, weights: Array) -> Array:
-        return self._total(self._head.entropy_slope(), weights)
-
-    def fisher_product(self, vector: Array, weights: Array) -> Array:
-        return self._total(self._head.fisher(self._tangent(vector)), weights)
-
-    def trial(self, theta: Array) -> Trial:
-        theta = theta.astype(self._actor.dtype)
-        outputs = self._net.forward(self._net.layers(theta[self._actor.n_stds :]), self._activations[0])[-1]
-        old, new = self._precise_head, self._actor.head(theta, outputs.astype(float), self._mask_logits)
-        log_ratio = new.log_prob(self._actions) - old.log_prob(self._actions)
-        return Trial(log_ratio, old.kl(new), new.entropy() + self._actor.log_scale.sum())
-
-    def kl_to(self, other: "DenseScores") -> Array:
-        return self._precise_head.kl(other._precise_head)

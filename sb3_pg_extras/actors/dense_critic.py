@@ -28,7 +28,7 @@ class DenseCritic(Critic):
         self.policy, self.net, self.parameters, self.encode = policy, net, parameters, encode
 
     def values(self, observations: Observations) -> Array:
-        return self.net.forward(self.net.layers(join(self.parameters)), self.encode(observations))[-1][:, 0]
+        return self.net.outputs(self.net.layers(join(self.parameters)), self.encode(observations))[:, 0]
 
     def _descend(self, observations: Observations, targets: Array, minibatches: Sequence[Array]) -> float:
         net, parameters, optimizer = self.net, self.parameters, self.policy.optimizer

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
@@ -24,6 +25,7 @@ from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.steps import Step, kl_step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.solvers import conjugate_gradients
+from sb3_pg_extras.policies.spaces import has_images
 
 
 class NaturalGradientAlgorithm(ActorCriticAlgorithm):
@@ -33,6 +35,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
     """
 
     natural = True
+    sub_sampling_factor: Any
     # A trained policy reaches states far from those of the first batch, where weights of SB3's size saturate tanh.
     first_layer_scale = 0.2
 
@@ -42,18 +45,18 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         env: GymEnv | str,
         learning_rate: Rate = 1e-3,
         n_steps: Count | None = None,
-        batch_size: Count = 128,
+        batch_size: Count | None = None,
         gamma: Share = 0.99,
         cg_max_steps: Count = 10,
         cg_damping: NotNegative = 0.1,
         line_search_shrinking_factor: ShrinkingFactor = 0.8,
         line_search_max_iter: Count = 10,
-        n_critic_updates: CountOrZero = 10,
+        n_critic_updates: CountOrZero | None = None,
         gae_lambda: Share = 0.95,
         *,
         normalize_advantage: bool = True,
         target_kl: PositiveSchedule = 0.02,
-        sub_sampling_factor: Count = 1,
+        sub_sampling_factor: Count | None = None,
         ent_coef: Finite = 0.0,
         discount_scores: bool = False,
         **kwargs: Unpack[SharedArguments],
@@ -77,18 +80,27 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
             **kwargs,
         )
 
+    def default_sizes(self) -> dict[str, int]:
+        """The Fisher matrix needs only a sample of a wide batch, or of one of images, which costs the most."""
+        factor = 8 if has_images(self.observation_space) else min(max(self.n_envs // 32, 1), 8)
+        return super().default_sizes() | {"sub_sampling_factor": factor}
+
     def estimate(self, batch: Batch) -> Array:
-        # A fixed stride could fall in step with the episodes, and see only their first states.
-        n_states = math.ceil(len(batch) / self.sub_sampling_factor)
-        weights, some = self.step_weights(batch), np.arange(len(batch))
-        if self.sub_sampling_factor > 1:
-            some = np.sort(self.training_state.random_stream("fisher").choice(len(batch), n_states, replace=False))
-        scores = batch.scores if self.sub_sampling_factor == 1 else batch.scores_at(some)
+        weights, sample = self.step_weights(batch), self._sample(batch, "fisher")
+        scores = batch.scores if sample is None else batch.scores_at(sample)
         # Both sides are means under the same weights, so the damping means the same with and without γ^t.
-        shares, gradient = _shares(weights[some]), self.policy_gradient(batch) / (weights.sum() or 1)
+        shares = _shares(weights if sample is None else weights[sample])
+        gradient = self.policy_gradient(batch) / (weights.sum() or 1)
         return conjugate_gradients(
-            lambda x: scores.fisher_product(x, shares), gradient, self.cg_damping, self.cg_max_steps
+            lambda x: scores.fisher_product(x, shares), gradient, self.cg_damping, self.cg_max_steps, scores.for_solver
         )
+
+    def _sample(self, batch: Batch, purpose: str) -> Array | None:
+        """It is drawn at random: a fixed stride could fall in step with the episodes, and see only their starts."""
+        if self.sub_sampling_factor == 1:
+            return None
+        rng, n_states = self.training_state.random_stream(purpose), math.ceil(len(batch) / self.sub_sampling_factor)
+        return np.sort(rng.choice(len(batch), n_states, replace=False))
 
     def search(
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
@@ -102,6 +114,8 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
             shrinking_factor=self.line_search_shrinking_factor,
             max_iter=self.line_search_max_iter,
             improves=improves,
+            # The direction avoids the curvature of its own sample, so its length needs another.
+            sample=self._sample(batch, "step length"),
         )
 
 

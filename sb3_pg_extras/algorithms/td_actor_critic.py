@@ -20,8 +20,8 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     :param learning_rate: the actor's, or a schedule. None takes 0.24 / √(the actor's weights), at most 0.024.
     :param n_steps: the steps from each env in a batch. None takes 512, or with over four envs 2,048 in all.
-    :param batch_size: the size of the critic's minibatches
-    :param n_critic_updates: the critic's passes over each batch
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param ent_coef: the weight of an entropy bonus
@@ -39,9 +39,9 @@ class TDActorCritic(ActorCriticAlgorithm):
         env: GymEnv | str,
         learning_rate: Rate | None = None,
         n_steps: Count | None = None,
-        batch_size: Count = 128,
+        batch_size: Count | None = None,
         gamma: Share = 0.99,
-        n_critic_updates: CountOrZero = 10,
+        n_critic_updates: CountOrZero | None = None,
         gae_lambda: Share = 0.9,
         normalize_advantage: bool = True,
         ent_coef: Finite = 0.0,

@@ -18,16 +18,17 @@ class TRPO(NaturalGradientAlgorithm):
 
     :param learning_rate: the critic's, or a schedule
     :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
-    :param batch_size: the size of the critic's minibatches
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
     :param cg_max_steps: the most Fisher-vector products in a solve
     :param cg_damping: ρ
     :param line_search_shrinking_factor: what a step that fails is multiplied by
     :param line_search_max_iter: the trials before the update is skipped
-    :param n_critic_updates: the critic's passes over each batch
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule
     :param sub_sampling_factor: F uses one state in so many, drawn at random. The gradient and the KL use all.
+        None takes 1, or up to 8 with 64 envs or more, and 8 with images.
     :param ent_coef: the weight of an entropy bonus
     :param discount_scores: whether step t's score carries the factor γ^t
     :param kwargs: see :class:`PolicyGradient`

@@ -1,5 +1,6 @@
 """From a rollout into SB3's buffer, and from the buffer, as callbacks left it, into a batch."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.base import Actor, Scores
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout
@@ -20,6 +21,7 @@ class BufferRecord(NamedTuple):
     """What SB3's buffer lacks, and a copy of what was written to it, to tell what a callback changed.
 
     :param bootstraps: the discounted value that was added to the reward at each time limit, as SB3 does
+    :param scores: those that gave the log-probabilities. They spare the update a pass, if their checksum still holds.
     """
 
     plan: CollectionPlan
@@ -30,6 +32,8 @@ class BufferRecord(NamedTuple):
     rewards: Array
     advantages: Array
     returns: Array
+    scores: Scores
+    checksum: int | None
 
 
 def fill_buffer(
@@ -50,7 +54,10 @@ def fill_buffer(
         values, final_values = map(actor.critic().values, (rollout.observations, rollout.final_observations))
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
-    log_probs = actor.at(rollout.observations, rollout.actions, rollout.mask_logits).log_probs()
+    scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits)
+    is_certain = plan.perturbations is not None and plan.perturbations.deterministic
+    log_probs = np.zeros(size, np.float32) if is_certain else scores.log_probs()
+    checksum = None if is_certain else _checksum(actor, rollout.observations, rollout.actions)
 
     def columns(flat: Array) -> Array:
         return flat.reshape(n_columns, -1, *flat.shape[1:]).swapaxes(0, 1)
@@ -63,7 +70,9 @@ def fill_buffer(
     _add_advantages(buffer, last_values, dones)
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
     bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)
-    return BufferRecord(plan, rollout._replace(observations=None), last_values, dones, bootstraps, *written)
+    return BufferRecord(
+        plan, rollout._replace(observations=None), last_values, dones, bootstraps, *written, scores, checksum
+    )
 
 
 def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
@@ -71,28 +80,26 @@ def _add_all(buffer: RolloutBuffer, obs: Observations, *fields: Array) -> None:
     buffer.reset()
     # The buffer has the types of the spaces. Those cannot always hold what the policy saw and drew, as when a Box of
     # integers is normalised, or its actions are drawn from a Gaussian.
-    buffer.observations = map_leaves(_wide_enough, buffer.observations, obs)
+    buffer.observations = map_leaves(_to_hold, buffer.observations, obs)
     if isinstance(buffer.action_space, spaces.Box):
-        buffer.actions = _wide_enough(buffer.actions, actions)
+        buffer.actions = _to_hold(buffer.actions, actions)
     if type(buffer).add not in (RolloutBuffer.add, DictRolloutBuffer.add):
         for t in range(buffer.buffer_size):
             buffer.add(take(obs, t), actions[t], rewards[t], starts[t], th.tensor(values[t]), th.tensor(log_probs[t]))
         return
-    targets = (
-        buffer.observations,
-        buffer.actions,
-        buffer.rewards,
-        buffer.episode_starts,
-        buffer.values,
-        buffer.log_probs,
-    )
-    for target, field in zip(targets, (obs, *fields), strict=True):
-        map_leaves(lambda into, new: np.copyto(into, new.reshape(into.shape), casting="unsafe"), target, field)
+    # The observations are not copied, since images are most of a run's memory.
+    buffer.observations = map_leaves(_in_place_of, buffer.observations, obs)
+    for name, field in zip(("actions", "rewards", "episode_starts", "values", "log_probs"), fields, strict=True):
+        np.copyto(into := getattr(buffer, name), field.reshape(into.shape), casting="unsafe")
     buffer.pos, buffer.full = buffer.buffer_size, True
 
 
-def _wide_enough(array: Array, values: Array) -> Array:
+def _to_hold(array: Array, values: Array) -> Array:
     return array.astype(np.promote_types(array.dtype, values.dtype), copy=False)
+
+
+def _in_place_of(array: Array, values: Array) -> Array:
+    return values.reshape(array.shape).astype(array.dtype, copy=False)
 
 
 def _add_advantages(buffer: RolloutBuffer, last_values: Array, dones: Array) -> None:
@@ -124,9 +131,10 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
         if edit.any() and np.array_equal(fields[name], getattr(record, name)):
             fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, last_steps(bounds))
     observations, actions = map_leaves(flat, buffer.observations), flat(buffer.actions)
+    is_unchanged = record.checksum is not None and record.checksum == _checksum(actor, observations, actions)
     return Batch(
         actor=actor,
-        scores=actor.at(observations, actions, rollout.mask_logits),
+        scores=record.scores if is_unchanged else actor.at(observations, actions, rollout.mask_logits),
         gamma=buffer.gamma,
         observations=observations,
         actions=actions,
@@ -141,6 +149,16 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
         perturbations=record.plan.perturbations,
         **fields,
     )
+
+
+def _checksum(actor: Actor, observations: Observations, actions: Array) -> int:
+    """A number that changes with anything that the scores depend on."""
+    members = list(observations.values()) if isinstance(observations, dict) else [observations]
+    tensors = [tensor.numpy(force=True) for tensor in (*actor.parameters.values(), *actor.policy.buffers())]
+    checksum = zlib.crc32(f"{actor.back_end} {actor.n_weights}".encode())
+    for array in (*members, actions.astype(float), *tensors):
+        checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
+    return checksum
 
 
 def _flat(array: Array) -> Array:

@@ -15,6 +15,7 @@ from sb3_pg_extras.collection.checks import FinalObservationCheck, quick_finite_
 from sb3_pg_extras.collection.envs import GuardedResets, is_wrapped, mask_reader, needs_lockstep, try_to_seed
 from sb3_pg_extras.collection.episodes import EpisodeTracker
 from sb3_pg_extras.collection.local_steps import LocalSteps
+from sb3_pg_extras.collection.observation_log import new_log
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
 from sb3_pg_extras.collection.vec_normalize import frozen_statistics
@@ -143,8 +144,8 @@ class Collector:
         step = local.step if local is not None and type(env) is DummyVecEnv else env.step
         on_step = listener.on_step if listener is not None and listener.hears_steps else None
         # Everything that is kept is copied, since an env may write its next step into the same arrays.
-        copy = np.array if isinstance(position.observations, np.ndarray) else lambda obs: map_leaves(np.array, obs)
-        obs, last_step, proceed = copy(position.observations), tracker.last_step(), True
+        log = new_log(position.observations)
+        obs, last_step, proceed = log.add(position.observations), tracker.last_step(), True
         self._refuse_non_finite(actor, position, obs, np.zeros(n_envs))
         steps: list[tuple] = []
         active, n_active, has_changed = tracker.is_busy, 0, True
@@ -164,8 +165,8 @@ class Collector:
             if on_step is not None:
                 result = {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "active": active}
                 proceed = on_step(obs, mask_logits, {"actions": actions, "clipped_actions": clipped_actions, **result})
-            steps.append((obs, actions, rewards, mask_logits))
-            position.observations = obs = copy(new_obs)
+            steps.append((actions, rewards, mask_logits))
+            position.observations = obs = log.add(new_obs)
             if np.count_nonzero(dones):
                 kept = self._end_episodes(tracker, actor, position, len(steps), dones.astype(bool), infos)
                 last_step, has_changed = tracker.last_step(), True
@@ -176,7 +177,8 @@ class Collector:
         # An env that has waited is at the start of an episode, or where it stood before if it has not played at all.
         waited = np.where(tracker.began > 0, 0, position.ages)
         position.ages = np.where(tracker.is_busy, ages, waited) if local is not None and self._can_wait else ages
-        return pack(steps, tracker.finish(len(steps), obs)) if proceed else None
+        position.observations = obs = map_leaves(np.copy, obs)
+        return pack(log, steps, tracker.finish(len(steps), obs)) if proceed else None
 
     def _active_envs(self, tracker: EpisodeTracker, step: int, local: LocalSteps | None) -> Array:
         """True for each env that takes an action at the next step: it is neither resetting nor waiting."""
@@ -197,13 +199,12 @@ class Collector:
             truncated = info.get("terminal_observation") is not None and bool(info.get("TimeLimit.truncated"))
             if tracker.plan.env_seeds and not truncated and self._is_only_a_lost_life(info):
                 continue
-            if truncated:
-                final = map_leaves(_in_the_form_of, final, info["terminal_observation"])
-                # Only the fixed-length methods read it, to bootstrap. An env may end an episode by a NaN.
-                if tracker.plan.n_steps is not None and not is_finite(final):
-                    finals = map_leaves(lambda values: values[None], final)
-                    if not can_read(actor.policy, finals):
-                        refuse_non_finite("final observation", finals, position.n_steps, self.first_env + env)
+            final = map_leaves(_in_the_form_of, final, info["terminal_observation"] if truncated else final)
+            # Only the fixed-length methods read it, to bootstrap. An env may end an episode by a NaN.
+            if truncated and tracker.plan.n_steps is not None and not is_finite(final):
+                finals = map_leaves(lambda values: values[None], final)
+                if not can_read(actor.policy, finals):
+                    refuse_non_finite("final observation", finals, position.n_steps, self.first_env + env)
             kept += [info] * (env in tracker.playing)
             tracker.end_episode(env, step, truncated, final)
         return kept

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_pg_extras.collection.observation_log import ArrayLog, DictLog
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
 
@@ -45,22 +46,22 @@ class Rollout(NamedTuple):
     final_observations: Observations
 
 
-def pack(steps: Sequence[tuple], segments: Sequence[Segment]) -> Rollout:
+def pack(observations: ArrayLog | DictLog, steps: Sequence[tuple], segments: Sequence[Segment]) -> Rollout:
     """Lay the segments end to end, in the order of their numbers, and then env after env.
 
-    :param steps: for each env step, all the envs' observations, actions, rewards and mask logits (or None)
+    :param steps: for each env step, all the envs' actions, rewards and mask logits (or None)
     """
     *columns, finals = zip(*sorted(segments, key=lambda segment: segment[:3]), strict=True)
     episodes, envs, starts, stops, ages, terminated, truncated = map(np.array, columns)
     lengths = stops - starts
     into_segment = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     rows = np.repeat(starts, lengths) + into_segment, np.repeat(envs, lengths)
-    observations, actions, rewards, mask_logits = (
+    actions, rewards, mask_logits = (
         None if column[0] is None else take(_stack(column), rows) for column in zip(*steps, strict=True)
     )
     assert actions is not None and rewards is not None
     times = np.repeat(ages, lengths) + into_segment
-    per_step = observations, actions.reshape(len(times), -1), rewards, mask_logits, times
+    per_step = observations.gather(*rows), actions.reshape(len(times), -1), rewards, mask_logits, times
     return Rollout(*per_step, lengths, episodes, terminated, truncated, _stack(finals))
 
 
@@ -76,6 +77,8 @@ def concatenate(rollouts: Sequence[Rollout]) -> Rollout:
 
 def in_plan_order(rollout: Rollout) -> Rollout:
     """The rollout with its segments in the order of their numbers."""
+    if (np.diff(rollout.episodes) >= 0).all():
+        return rollout
     rows = np.argsort(np.repeat(rollout.episodes, rollout.lengths), kind="stable")
     segments, n_per_step = np.argsort(rollout.episodes, kind="stable"), Rollout._fields.index("lengths")
     return Rollout._make(

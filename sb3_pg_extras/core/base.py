@@ -23,6 +23,7 @@ from typing_extensions import Self
 
 from sb3_pg_extras.actors import blas_threads, make_actor, prefers_cpu
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.predictor import Predictor
 from sb3_pg_extras.collection import vec_normalize as normalizing
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.buffer import BufferRecord, fill_buffer, read_batch
@@ -84,8 +85,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     training_state: TrainingState
     _restore_point: RestorePoint | None = None
 
-    #: The batch size, if it was chosen to suit the number of envs. ``load`` then chooses it again.
-    default_sizes: dict[str, int]
+    #: The sizes that were left to :meth:`default_sizes`. ``load`` chooses them again, for the envs that it is given.
+    chosen_sizes: dict[str, int]
     #: What the env was registered as, if that is known.
     env_id: str | None = None
     #: As yaml, the modules, keywords and wrappers that ``sb3-pg train`` made the env with.
@@ -129,8 +130,8 @@ class PolicyGradient(OnPolicyAlgorithm):
         """Fit the critic, if the method has one, and return what to log."""
         return {}
 
-    def default_batch_size(self) -> dict[str, int]:
-        """What None stands for in the argument that sets the size of a batch, with this number of envs."""
+    def default_sizes(self) -> dict[str, int]:
+        """What None stands for in the arguments that set the sizes of an update, with these envs."""
         return {}
 
     def default_learning_rate(self) -> float | None:
@@ -233,8 +234,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     def _setup_model(self) -> None:
         """Build the policy and the buffer. After a ``load``, the zip's entries are the model's attributes by now."""
         entries = vars(self)
-        self.default_sizes = {name: size for name, size in self.default_batch_size().items() if entries[name] is None}
-        entries.update(self.default_sizes)
+        self.chosen_sizes = {name: size for name, size in self.default_sizes().items() if entries[name] is None}
+        entries.update(self.chosen_sizes)
         self.check_arguments()
         if isinstance(entries.get("training_state"), dict):
             self.training_state = TrainingState(**entries["training_state"])
@@ -317,6 +318,11 @@ class PolicyGradient(OnPolicyAlgorithm):
                 "of load_vec_normalize(path, venv). If yours are, give that env to load() to silence this warning",
                 stacklevel=2,
             )
+        if isinstance(self.policy, Policy):
+            if self._live.predictor is None or not self._live.predictor.is_for(self.policy):
+                self._live.predictor = Predictor(self.policy)
+            if (action := self._live.predictor(observation, deterministic, action_masks)) is not None:
+                return action, state
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
 
@@ -413,6 +419,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         """One rollout as callbacks see it. False means that one of them has stopped training."""
         self._restore_point = RestorePoint(self.training_state, self.num_timesteps, self._vec_normalize_statistics())
         buffer.reset()
+        self._live.record = None
         callback.on_rollout_start()
         self._live.is_collecting = True
         listener = CallbackListener(self, callback, self._position())

@@ -47,7 +47,7 @@ class EpisodicAlgorithm(PolicyGradient):
         self.max_episode_length = max_episode_length
         super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
-    def default_batch_size(self) -> dict[str, int]:
+    def default_sizes(self) -> dict[str, int]:
         return {"n_episodes": default_episodes(10, self.n_envs)}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:

@@ -1,7 +1,7 @@
 """Methods that learn from fixed-length rollouts."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
@@ -17,11 +17,14 @@ from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import centred, spread
+from sb3_pg_extras.policies.spaces import has_images
 
 # Advantages that spread by less than this share of one step's reward may be nothing but the critic's errors.
 _CRITIC_ERRORS = 0.25
 # With fewer steps from each env, advantages would rest almost wholly on the critic.
 _FEWEST_STEPS = 16
+# A CNN must learn its features before anything else, which takes many updates.
+_IMAGE_STEPS = 256
 
 
 class FixedLengthAlgorithm(PolicyGradient):
@@ -31,9 +34,10 @@ class FixedLengthAlgorithm(PolicyGradient):
     #: The default of ``n_steps`` with up to four envs.
     usual_n_steps: ClassVar[int] = 2048
 
-    def default_batch_size(self) -> dict[str, int]:
+    def default_sizes(self) -> dict[str, int]:
         """More than four envs share the batch that four would collect, so that updates do not become rare."""
-        return {"n_steps": max(min(self.usual_n_steps, 4 * self.usual_n_steps // self.n_envs), _FEWEST_STEPS)}
+        usual = _IMAGE_STEPS if has_images(self.observation_space) else self.usual_n_steps
+        return {"n_steps": max(min(usual, 4 * usual // self.n_envs), _FEWEST_STEPS)}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
@@ -50,8 +54,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     :param learning_rate: the optimiser's, or a schedule
     :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
-    :param batch_size: the size of the critic's minibatches
-    :param n_critic_updates: the critic's passes over each batch
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param ent_coef: the weight of an entropy bonus
@@ -60,6 +64,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     """
 
     has_critic = True
+    batch_size: Any
+    n_critic_updates: Any
 
     def __init__(
         self,
@@ -67,9 +73,9 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         env: GymEnv | str,
         learning_rate: Rate | None = 1e-3,
         n_steps: Count | None = None,
-        batch_size: Count = 128,
+        batch_size: Count | None = None,
         gamma: Share = 0.99,
-        n_critic_updates: CountOrZero = 10,
+        n_critic_updates: CountOrZero | None = None,
         gae_lambda: Share = 0.95,
         normalize_advantage: bool = True,
         ent_coef: Finite = 0.0,
@@ -80,6 +86,11 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         self.normalize_advantage, self.ent_coef = normalize_advantage, ent_coef
         self.n_steps, self.gae_lambda, self.discount_scores = n_steps, gae_lambda, discount_scores
         super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
+
+    def default_sizes(self) -> dict[str, int]:
+        """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
+        critic = {"batch_size": max(128, 2 * self.n_envs), "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
+        return super().default_sizes() | critic
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -53,7 +53,7 @@ class PerturbationAlgorithm(PolicyGradient):
         """A policy that was trained without noise acts without it: its probabilities were never learned."""
         return super().predict(observation, state, episode_start, deterministic or self.deterministic, action_masks)
 
-    def default_batch_size(self) -> dict[str, int]:
+    def default_sizes(self) -> dict[str, int]:
         return {"n_delta": default_episodes(8, self.n_envs)}
 
     def noise_kind(self) -> NoiseKind:

@@ -10,6 +10,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_pg_extras.actors.predictor import Predictor
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.collection.buffer import BufferRecord
 from sb3_pg_extras.collection.collector import Collector, EnvPosition
@@ -70,6 +71,7 @@ class LiveParts:
     collector: Collector | None = None
     position: EnvPosition = field(default_factory=EnvPosition)
     record: BufferRecord | None = None
+    predictor: Predictor | None = None
     is_collecting: bool = False
     probe_stream: np.random.Generator = field(default_factory=np.random.default_rng)
     displaced_statistics: dict[str, Any] = field(default_factory=dict)

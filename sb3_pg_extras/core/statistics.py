@@ -1,5 +1,7 @@
 """The part of an update that moves the policy's observation statistics."""
 
+import math
+
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.core.steps import Step
@@ -14,8 +16,9 @@ def follow_observations(batch: Batch, step: Step) -> Step:
     """
     policy, logs = batch.actor.policy, dict(step.logs)
 
-    def is_in_trust_region() -> bool:
-        if step.kl_limit is None:
+    def is_in_trust_region(is_undone: bool) -> bool:
+        # Measuring takes a pass over the batch, which is spared unless rounding alone could break the limit.
+        if step.kl_limit is None or (is_undone and logs.get("kl_divergence_loss", math.inf) < 0.99 * step.kl_limit):
             return True
         kl = float(batch.scores.kl_to(make_actor(policy).at(batch.observations, batch.actions, batch.offsets)).mean())
         if kl <= step.kl_limit:

@@ -51,13 +51,14 @@ def fixed_step(actor: Actor, change: Array) -> Step:
     return Step(bool(change.any()), {})
 
 
-def _kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float) -> Array:
+def _kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float, sample: Array | None) -> Array:
     """The multiple of the direction whose mean KL is the target to second order, or zero if there is none."""
     size = np.linalg.norm(direction)
     if size == 0:
         return direction
     unit = direction / size
-    curvature = unit @ batch.scores.fisher_product(unit, np.full(len(batch), 1 / len(batch))) + damping
+    scores, n_states = (batch.scores, len(batch)) if sample is None else (batch.scores_at(sample), len(sample))
+    curvature = unit @ scores.fisher_product(unit, np.full(n_states, 1 / n_states)) + damping
     return unit * np.sqrt(2 * target_kl / curvature) if 0 < curvature < np.inf else np.zeros_like(unit)
 
 
@@ -69,6 +70,7 @@ def kl_step(
     shrinking_factor: float = 0.8,
     max_iter: int = 10,
     improves: Callable[[Trial], bool] | None = None,
+    sample: Array | None = None,
 ) -> tuple[Step, Trial | None]:
     """Take ``sqrt(2δ / x'(F + ρI)x) x``, shrunk until the joint KL, averaged over the batch, is within δ.
 
@@ -76,9 +78,10 @@ def kl_step(
     :param target_kl: δ
     :param damping: ρ, which caps the step's length at ``sqrt(2δ/ρ)``, where a saturated policy would allow any
     :param improves: a further test that the step must pass
+    :param sample: the steps of the batch that F is taken from, if not all. The KL is always measured on all.
     :return: the step, and the trial that was accepted, if one was. A ``step`` method returns only the first.
     """
-    theta, change = batch.actor.read(), _kl_scaled(batch, direction, target_kl, damping)
+    theta, change = batch.actor.read(), _kl_scaled(batch, direction, target_kl, damping, sample)
     for shrinks in range(max_iter if change.any() else 0):
         candidate = theta + shrinking_factor**shrinks * change
         # A trial that overflows gives NaN or inf, and fails the test like any other that goes too far.

@@ -30,6 +30,11 @@ _ones = functools.lru_cache(maxsize=4)(np.ones)
 
 Layer = tuple[Array, Array | None]
 
+# A block's hidden values stay in the processor's cache up to this many numbers a layer, which is over twice as fast.
+_BLOCK_NUMBERS = 2**14
+# Fewer rows than this make poor use of a large matrix.
+_FEWEST_ROWS = 256
+
 
 class DenseNet:
     """The shape of a network. Its vector holds each layer's weights (outputs by inputs), then its bias, as in torch.
@@ -40,6 +45,7 @@ class DenseNet:
 
     def __init__(self, sizes: Sequence[int], biases: Sequence[bool], activation: Activation) -> None:
         self.activation = activation
+        self.block_rows = max(_BLOCK_NUMBERS // max(sizes[1:]), _FEWEST_ROWS)
         self._spans = []
         self.size = 0
         for (n_in, n_out), has_bias in zip(pairwise(sizes), biases, strict=True):
@@ -65,6 +71,16 @@ class DenseNet:
                 activations[-1] += bias
         return activations
 
+    def blocks(self, n_rows: int) -> list[slice]:
+        """The rows in the blocks that they should be worked on in."""
+        return [slice(first, first + self.block_rows) for first in range(0, n_rows, self.block_rows)]
+
+    def outputs(self, layers: list[Layer], inputs: Array) -> Array:
+        """The network's output for any number of rows."""
+        if len(inputs) <= self.block_rows:
+            return self.forward(layers, inputs)[-1]
+        return np.concatenate([self.forward(layers, inputs[rows])[-1] for rows in self.blocks(len(inputs))])
+
     def forward_each(self, layers: list[Layer], inputs: Array) -> Array:
         """The outputs of a population: row i of the inputs goes through the network with the i-th weights."""
         for index, (weights, bias) in enumerate(layers):
@@ -77,10 +93,12 @@ class DenseNet:
         """The activation's derivative at each hidden layer."""
         return [self.activation.slope(hidden) for hidden in activations[1:-1]]
 
-    def tangent(self, layers: list[Layer], activations: list[Array], slopes: list[Array], direction: Array) -> Array:
+    def tangent(
+        self, layers: list[Layer], activations: list[Array], slopes: list[Array], direction: list[Layer]
+    ) -> Array:
         """The outputs' derivative along a direction in weight space: ``t_l = H V' + v + (f' ∘ t_(l−1)) W'``."""
         tangent = activations[0]
-        for index, (weights, bias) in enumerate(self.layers(direction)):
+        for index, (weights, bias) in enumerate(direction):
             previous, tangent = tangent, np.dot(activations[index], weights.T)
             if bias is not None:
                 tangent += bias

@@ -78,16 +78,21 @@ class Categorical(Head):
         self._firsts = np.cumsum([0, *sizes[:-1]])
         factor = np.repeat(np.arange(len(sizes)), sizes)
         self._membership = (factor[:, None] == np.arange(len(sizes))).astype(outputs.dtype)
-        shifted = outputs - np.maximum.reduceat(outputs, self._firsts, axis=1)[:, factor]
-        self.log_probs = shifted - np.log(self._factor_sums(np.exp(shifted)))
-        self.probs = np.exp(self.log_probs)
+        # NumPy reduces short rows slowly, and short columns quickly.
+        columns = np.ascontiguousarray(outputs.T)
+        largest = np.array([part.max(axis=0) for part in np.split(columns, self._firsts[1:])])
+        shifted = (columns - largest[factor]).T
+        self.probs = np.exp(shifted)
+        totals = self._factor_sums(self.probs)
+        self.log_probs = shifted - np.log(totals)
+        self.probs /= totals
 
     def _factor_sums(self, terms: Array) -> Array:
         """In each column, the sum over the columns of the same choice."""
-        return (terms @ self._membership) @ self._membership.T
+        return (self._membership @ (self._membership.T @ terms.T)).T
 
     def log_prob(self, actions: Array) -> Array:
-        return np.take_along_axis(self.log_probs, self._firsts + actions.astype(int), axis=1).sum(axis=1)
+        return np.take_along_axis(self.log_probs.T, (self._firsts + actions.astype(int)).T, axis=0).sum(axis=0)
 
     def score(self, actions: Array) -> Array:
         chosen = np.zeros_like(self.probs)

@@ -1,5 +1,8 @@
 """Linear solves."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres, lsqr
 
@@ -9,17 +12,15 @@ from sb3_pg_extras.maths import Array, Product
 _FEW_UNKNOWNS = 128
 
 
-def conjugate_gradients(product: Product, target: Array, damping: float, max_steps: int) -> Array:
-    """Solve ``(A + damping · I) x = target`` from x = 0, for a symmetric A.
+def _unit_conjugate_gradients(product: Product, target: Any, damping: float, max_steps: int) -> Any:
+    """Solve ``(A + damping · I) x = target`` from x = 0, for a symmetric A and a target of length 1.
 
     It stops once the residual is a thousandth of the target, and at curvature that is not positive. SciPy's solver
     lacks the second stop, which a Fisher matrix needs: it is singular, and rounding can make it indefinite.
+    It uses only arithmetic, so the vectors may be tensors on a GPU.
     """
-    solution = np.zeros(len(target))
-    size = np.linalg.norm(target)
-    if not 0 < size < np.inf:
-        return solution
-    residual = direction = target / size
+    solution = 0 * target
+    residual = direction = target
     squared = 1.0
     for _ in range(max_steps):
         image = product(direction) + damping * direction
@@ -32,7 +33,21 @@ def conjugate_gradients(product: Product, target: Array, damping: float, max_ste
         if squared < 1e-6:
             break
         direction = residual + squared / previous * direction
-    return solution * size
+    return solution
+
+
+def conjugate_gradients(
+    product: Product, target: Array, damping: float, max_steps: int, convert: Callable[[Array], Any] = np.asarray
+) -> Array:
+    """The same for any target, and zero for one that is not finite.
+
+    :param convert: makes the kind of vector that ``product`` is quickest with
+    """
+    size = np.linalg.norm(target)
+    if not 0 < size < np.inf:
+        return np.zeros(len(target))
+    solution = _unit_conjugate_gradients(product, convert(target / size), damping, max_steps)
+    return size * np.asarray(solution.cpu() if hasattr(solution, "cpu") else solution, dtype=float)
 
 
 def solve_matrix_free(product: Product, target: Array, damping: float, max_steps: int) -> Array:

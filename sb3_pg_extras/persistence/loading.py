@@ -38,7 +38,7 @@ def refuse_policy_changes(archive: Archive, arguments: dict[str, Any]) -> None:
 
 def sizes_to_choose_again(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:
     """None for a batch size that is still the default for the saved number of envs, since that number may change."""
-    defaults = archive.data.get("default_sizes", {})
+    defaults = archive.data.get("chosen_sizes", {})
     return {name: None for name, size in defaults.items() if archive.data[name] == size and name not in custom_objects}
 
 

@@ -161,14 +161,17 @@ class PolicyAdditions(sb3.BasePolicy):
 
 def _standardizer(mapping: InputMap, dtype: np.dtype) -> Callable[[Array], Array]:
     shift, scale, low, high = mapping
+    factor = 1 / scale
+    lowest, highest = ((low - shift) * factor), ((high - shift) * factor)
 
     def standardize(values: Array) -> Array:
         # This runs at every step, where np.clip and new arrays would take longer than the arithmetic.
-        rows = values.reshape(len(values), -1).astype(float)
-        np.minimum(np.maximum(rows, low, out=rows), high, out=rows)
+        rows = values.reshape(len(values), -1)
+        # NumPy is slow along short rows, so many of them are worked on column by column.
+        rows = rows.astype(float, order="F" if len(rows) > 8 * rows.shape[1] else "C")
         rows -= shift
-        rows /= scale
-        return rows.astype(dtype, copy=False)
+        rows *= factor
+        return np.minimum(np.maximum(rows, lowest, out=rows), highest, out=rows).astype(dtype, order="C")
 
     return standardize
 

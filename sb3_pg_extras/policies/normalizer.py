@@ -109,7 +109,8 @@ class Normalizer(nn.Module):
     def rows(self, observations: Observations) -> Array:
         """The inputs side by side, one row an observation."""
         members = [leaf(observations, key) for key in self.spans]
-        return np.hstack([member.reshape(len(member), -1) for member in members], dtype=float)
+        # Sums over the observations are many times quicker when each input's values lie together.
+        return np.vstack([member.reshape(len(member), -1).T.astype(float, order="C") for member in members]).T
 
     def observe(self, rows: Array) -> InputMap:
         """Take a batch into the statistics, and return the map that fits them. The present map is not changed."""

@@ -1,5 +1,6 @@
 """What differs between Gymnasium's spaces: which are supported, how they become vectors, and action masks."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ from sb3_pg_extras.maths import Array
 
 #: A batch of observations: an array, or one for each key of a Dict space.
 Observations = Any
+
+# A chunk holds about 64 stacks of Atari frames. Small observations still make hidden layers' worth of numbers.
+_CHUNK_NUMBERS, _MOST_ROWS = 64 * 4 * 84 * 84, 2**14
 
 
 def leaves(space: spaces.Space) -> dict[str | None, spaces.Space]:
@@ -40,6 +44,17 @@ def take(observations: Observations, rows: Any) -> Observations:
     return map_leaves(lambda values: values[rows], observations)
 
 
+def chunks(observations: Observations) -> list[slice]:
+    """A batch's rows in the chunks that torch should take them in, so that its memory does not grow with the batch."""
+    members, n_rows = (
+        observations.values() if isinstance(observations, dict) else [observations],
+        batch_size(observations),
+    )
+    row_size = sum(math.prod(member.shape[1:]) for member in members)
+    size = min(max(_CHUNK_NUMBERS // row_size, 16), _MOST_ROWS)
+    return [slice(first, first + size) for first in range(0, n_rows, size)]
+
+
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
     """A batch for a user's function: a copy, which it may edit, in the env's shapes and not those of SB3's buffer."""
     shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
@@ -49,6 +64,11 @@ def as_env_gives(observations: Observations, space: spaces.Space) -> Observation
 def is_vector(space: spaces.Space) -> bool:
     """Whether a space holds real numbers that are not an image."""
     return isinstance(space, spaces.Box) and not is_image_space(space)
+
+
+def has_images(space: spaces.Space) -> bool:
+    """Whether a space is an image, or has one among its members."""
+    return any(map(is_image_space, leaves(space).values()))
 
 
 def first_value(space: spaces.Space) -> Any:

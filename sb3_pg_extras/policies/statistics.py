@@ -65,10 +65,13 @@ def set_first_statistics(policy: Policy, observations: Observations) -> None:
     policy.normalizer.write(**fitted._asdict(), clipped=margins * policy.normalizer.read("active"))
 
 
-def update_statistics(policy: Policy, observations: Observations, accepts: Callable[[], bool] = lambda: True) -> None:
+def update_statistics(
+    policy: Policy, observations: Observations, accepts: Callable[[bool], bool] = lambda _: True
+) -> None:
     """Take a batch into the statistics, and move the normaliser toward them.
 
-    :param accepts: asked after each attempt whether the policy may stay as it now is
+    :param accepts: asked after each attempt whether the policy may stay as it now is. It is told whether the
+        change was undone exactly, so that only rounding can have moved the policy on this batch.
     """
     normalizer = policy.normalizer
     if normalizer is None:
@@ -87,9 +90,8 @@ def update_statistics(policy: Policy, observations: Observations, accepts: Calla
     for share in _SHARES:
         moved = present.toward(fitted, share)
         normalizer.write(**moved._asdict())
-        if columns is not None:
-            _undo(policy, layers, columns, rows, normalizer.as_applied(present), normalizer.as_applied(moved))
-        if accepts():
+        old, new = normalizer.as_applied(present), normalizer.as_applied(moved)
+        if accepts(columns is not None and bool(layers) and _undo(policy, layers, columns, rows, old, new)):
             return
         for layer, state in zip(layers, saved, strict=True):
             layer.load_state_dict(state)
@@ -97,24 +99,32 @@ def update_statistics(policy: Policy, observations: Observations, accepts: Calla
 
 
 @th.no_grad()
-def _undo(policy: Policy, layers: list[nn.Linear], columns: Array, rows: Array, old: InputMap, new: InputMap) -> None:
-    """``b += kW (μ_new − μ_old) / σ_old``, then ``W *= k σ_new / σ_old``.
+def _undo(policy: Policy, layers: list[nn.Linear], columns: Array, rows: Array, old: InputMap, new: InputMap) -> bool:
+    """``b += kW (μ_new − μ_old) / σ_old``, then ``W *= k σ_new / σ_old``. It returns whether that is exact.
 
     k is 1, and the layer's outputs stay exactly the same, unless the batch reaches beyond an input's old range. That
     input's values then grow as the range widens, and k shrinks its weights to match. It also keeps a clipped input's
     hidden weights from growing so large that they saturate.
     """
-    matching = matching_factors(*(np.clip(rows, each.low, each.high) - old.shift for each in (old, new))) / old.scale
+    lowest, highest = rows.min(axis=0), rows.max(axis=0)
+    is_exact = all((lowest >= each.low).all() and (highest <= each.high).all() for each in (old, new))
+    matching = 1 / old.scale
+    if not is_exact:
+        matching *= matching_factors(*(np.clip(rows, each.low, each.high) - old.shift for each in (old, new)))
+    # A shift of more than a deviation moves so much into the bias that its rounding may matter.
+    is_exact &= bool((np.abs(new.shift - old.shift) < old.scale).all())
     heads = policy.action_net, policy.value_net
     for layer in layers:
         weights = layer.weight.cpu().numpy().astype(float)
         largest = np.abs(weights[:, columns]).max(axis=0).clip(min=1e-30)
         room = np.maximum(_LARGEST_WEIGHT / largest, 1) / new.scale
         factors = np.where(np.isfinite(old.low) & (layer not in heads), np.minimum(matching, room), matching)
+        is_exact &= np.array_equal(factors, matching)
         if layer.bias is not None:
             layer.bias.add_(th.as_tensor(weights[:, columns] @ (factors * (new.shift - old.shift))).to(layer.bias))
         weights[:, columns] *= factors * new.scale
         layer.weight.copy_(th.as_tensor(weights))
+    return is_exact
 
 
 def _first_layers(policy: Policy) -> list[nn.Linear]:

@@ -1,9 +1,11 @@
 """What can be known of a policy's insides: which parts are stock, and which the user wrote."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
@@ -80,6 +82,37 @@ def is_stock(policy: Policy) -> bool:
         and not any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS)
         and not any(_is_altered(module) for module in policy.modules())
     )
+
+
+class Wiring:
+    """All of a policy but the values of its weights, in a form that takes microseconds to compare with it later."""
+
+    def __init__(self, policy: Policy) -> None:
+        modules = list(policy.modules())
+        self._tensors = [*policy.parameters(), *policy.buffers()]
+        self._statistics = [
+            buffer.numpy() for buffer in policy.buffers() if buffer.is_cpu and buffer.dtype == th.float64
+        ]
+        self._members = [vars(module)[kind] for module in modules for kind in ("_modules", "_parameters", "_buffers")]
+        self._members = [members for members in self._members if members]
+        # A new attribute may be a method that is replaced.
+        self._counted = [vars(module) for module in modules]
+        self._counted += [vars(module)[kind] for module in modules for kind in _HOOKS[:2]]
+        self._counted += [getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS[:2]]
+        self._policy, self._was = policy, self._read()
+
+    def _read(self) -> tuple:
+        return (
+            list(map(th.Tensor.data_ptr, self._tensors)),
+            list(map(np.ndarray.tobytes, self._statistics)),
+            list(map(id, itertools.chain.from_iterable(map(dict.values, self._members)))),
+            list(map(len, self._counted)),
+            id(self._policy.action_dist),
+        )
+
+    def is_unchanged(self) -> bool:
+        """False once a module, a hook or a tensor has been added or replaced, or the statistics have moved."""
+        return self._read() == self._was
 
 
 def _is_altered(module: nn.Module) -> bool:

@@ -25,8 +25,9 @@ from sb3_pg_extras import (
     VectorEnvAdapter,
     WorkerVecEnv,
 )
-from sb3_pg_extras.actors.autograd import AutogradScores
-from sb3_pg_extras.actors.dense import DenseActor, DenseScores
+from sb3_pg_extras.actors.autograd_scores import AutogradScores
+from sb3_pg_extras.actors.dense import DenseActor
+from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.collection import episodes
 from sb3_pg_extras.exact import LQREnv, TabularEnv, TabularMDP, second_order_lqr, three_state_mdp
 from sb3_pg_extras.maths import compatible, likelihood_ratio, perturbation

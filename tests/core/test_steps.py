@@ -12,7 +12,7 @@ from torch import nn
 
 from sb3_pg_extras import ENAC, NAC, NPG, TRPO
 from sb3_pg_extras.actors.base import Trial
-from sb3_pg_extras.actors.dense import DenseScores
+from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.algorithms.natural_gradient import NaturalGradientAlgorithm
 from tests.envs import ACTION_SPACES, Drift, Flat, Probe
 from tests.support import (
