@@ -16,6 +16,7 @@ from sb3_pg_extras.experiments.comparison.store import REPORTS
 from sb3_pg_extras.experiments.config.literals import parse_pairs
 from sb3_pg_extras.experiments.config.run_config import evaluation_seed, resolve_config
 from sb3_pg_extras.experiments.runs.evaluation import evaluate
+from sb3_pg_extras.experiments.runs.exporting import export_saved
 from sb3_pg_extras.experiments.runs.resuming import resolve_start
 from sb3_pg_extras.experiments.runs.training import TrainOptions, train
 from sb3_pg_extras.experiments.storage.saved import ModelFile
@@ -72,6 +73,13 @@ def evaluate_command(args: Namespace) -> None:
     trained = f"{steps} of {budget}" if budget and steps < budget else steps
     print(f"{result['model']}: {result['algo']} on {result['env']}, trained for {trained} steps")
     print(f"{'Deterministic' if args.deterministic else 'Stochastic'} actions: {_figures(result)}")
+
+
+def export_command(args: Namespace) -> None:
+    """Export one saved model, and print what the file takes."""
+    with output_to_stderr():
+        inputs = export_saved(**_keywords(args, export_saved))
+    print(f"Wrote {args.output}, which gave predict's actions in a check. It takes:", *inputs, sep="\n  ")
 
 
 def compare_command(args: Namespace) -> int:

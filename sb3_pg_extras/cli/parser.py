@@ -79,10 +79,22 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     _add_env_arguments(parser)
     add("--algo", help="the algorithm of a zip that is not ours and lies in no run folder")
     add("-conf", "--conf-file", metavar="YAML", help="the env's wrappers, for a zip that lies in no run folder")
+    _add_which_model(parser)
+
+
+def _add_which_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which model (default: the final one)").add_mutually_exclusive_group().add_argument
     add("--load-best", dest="which", action="store_const", const="best", help="the best one that training evaluated")
     add("--load-checkpoint", dest="which", type=integer, metavar="STEPS", help="the checkpoint at this env step")
     add("--load-last-checkpoint", dest="which", action="store_const", const="last", help="the newest checkpoint")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", help="a run folder or a model's zip")
+    add("output", help="the file to write: NAME.onnx, NAME.pt2 or NAME.npz")
+    add("--gym-packages", **_WORDS, metavar="MODULE", help="modules that define the model's classes or its env")
+    _add_which_model(parser)
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +129,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, add_arguments, summary in (
         ("train", _add_train, "train an algorithm into a new run folder, or resume a run"),
         ("evaluate", _add_evaluate, "measure the return of a saved model"),
+        ("export", _add_export, "write a saved model's actor to a file that runs without this package"),
         ("compare", _add_compare, "train algorithms over many seeds, and tabulate and plot their returns"),
         ("zoo", _add_zoo, "run a script of the RL Zoo, with our algorithms registered"),
     ):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import warnings
 from abc import abstractmethod
 from collections import deque
@@ -41,6 +42,7 @@ from sb3_pg_extras.core.schedules import value_at
 from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
 from sb3_pg_extras.core.statistics import follow_observations
 from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
+from sb3_pg_extras.export import checked_module, write_export
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.persistence import loading, saving
 from sb3_pg_extras.persistence.archive import Archive, Source
@@ -550,6 +552,20 @@ class PolicyGradient(OnPolicyAlgorithm):
             env_config=self.env_config,
         )
         saving.write_zip(saved, path, exclude, include)
+
+    def as_module(self) -> th.nn.Module:
+        """A copy of the deterministic actor, on the CPU: ``module(observations, action_masks=None)`` gives actions.
+
+        It takes a batch of the env's raw observations, even under ``VecNormalize``, and is checked against ``predict``.
+        """
+        return checked_module(self, self._vec_normalize_statistics())
+
+    def export(self, path: str | os.PathLike) -> None:
+        """Write the deterministic actor to a ``.onnx``, ``.pt2`` or ``.npz`` file, for raw observations in any batch.
+
+        The file's contents are run and compared with ``predict`` first. If they differ, a ValueError says why.
+        """
+        write_export(self, self._vec_normalize_statistics(), path)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "lr_schedule", "_live", "_restore_point"]

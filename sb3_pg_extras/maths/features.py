@@ -1,4 +1,4 @@
-"""Basis functions of a batch of points, shape (n, d) to (n, k)."""
+"""Basis functions of a batch of points, shape (n, d) to (n, k). Those of ``Values`` take tensors too."""
 
 import itertools
 import math
@@ -6,16 +6,23 @@ import math
 import numpy as np
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.arrays import Values, cast, constant, library_of
 from sb3_pg_extras.maths.returns import centred
 
 
-def polynomial(points: Array, degree: int) -> Array:
+def monomials(n_dims: int, power: int) -> Array:
+    """One row for each monomial of exactly this degree, with the dimensions that are its factors."""
+    return np.array(list(itertools.combinations_with_replacement(range(n_dims), power)), int).reshape(-1, power)
+
+
+def polynomial(points: Values, degree: int) -> Values:
     """Every monomial of total degree 0 to ``degree``, lowest first."""
-    columns = [np.ones((len(points), 1))]
+    library = library_of(points)
+    columns = [library.ones((points.shape[0], 1), dtype=library.float64, device=points.device)]
     for power in range(1, degree + 1):
-        factors = list(itertools.combinations_with_replacement(range(points.shape[1]), power))
-        columns.append(points[:, factors].prod(axis=2))
-    return np.hstack(columns)
+        factors = constant(monomials(int(points.shape[1]), power), points)
+        columns.append(cast(points[:, factors].prod(axis=2), "float64"))
+    return library.concat(columns, axis=1)
 
 
 def standardised(points: Array) -> Array:
@@ -30,22 +37,21 @@ def grid(n_dims: int, size: int) -> Array:
     return np.indices((size,) * n_dims).reshape(n_dims, -1).T
 
 
-def fourier(points: Array, frequencies: Array) -> Array:
+def fourier(points: Values, frequencies: Array) -> Values:
     """``cos(π c'x)`` for each row c of ``frequencies``, for x in the unit cube."""
-    return np.cos(np.pi * (points @ frequencies.T))
+    return library_of(points).cos(np.pi * (points @ constant(frequencies.T, points)))
 
 
-def radial(points: Array, centers: Array, width: float) -> Array:
-    """``exp(−‖x − c‖² / 2 width²)`` for each row c of ``centers``."""
-    squared = np.square(points).sum(axis=1)[:, None] - 2 * points @ centers.T + np.square(centers).sum(axis=1)
-    return np.exp(-squared / (2 * width**2))
+def radial(points: Values, centers: Array) -> Values:
+    """``exp(−‖x − c‖² / 2)`` for each row c of ``centers``."""
+    products, lengths = 2 * points @ constant(centers.T, points), constant(np.square(centers).sum(axis=1), points)
+    return library_of(points).exp(-((points * points).sum(axis=1)[:, None] - products + lengths) / 2)
 
 
-def one_hot_cells(points: Array, n_bins: int) -> Array:
-    """Which cell holds x, of the unit cube cut into ``n_bins`` along each axis."""
-    n_dims = points.shape[1]
-    cells = np.ravel_multi_index(tuple((points * n_bins).astype(int).T), (n_bins,) * n_dims, mode="clip")
-    return (cells[:, None] == np.arange(n_bins**n_dims)).astype(np.float64)
+def one_hot_number(digits: Values, places: Array, size: int) -> Values:
+    """Which of the numbers below ``size`` is the sum of the digits, each times its place."""
+    numbers = (cast(digits, "int64") * constant(places, digits)).sum(axis=1)
+    return cast(numbers[:, None] == constant(np.arange(size), digits), "float64")
 
 
 def value_features(points: Array, budget: int) -> Array:

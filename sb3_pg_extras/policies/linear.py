@@ -6,21 +6,30 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.arrays import Values, library_of
 from sb3_pg_extras.policies.base import MlpPolicy, checksum
 from sb3_pg_extras.policies.features import BASES
-from sb3_pg_extras.policies.spaces import Observations, as_env_gives, batch_size, example_observations, map_leaves
+from sb3_pg_extras.policies.spaces import (
+    Observations,
+    as_env_gives,
+    example_observations,
+    leaf,
+    leaves,
+    map_leaves,
+)
 
 
 class SharedLinear(nn.Linear):
     """The logits ``φ(s, a)'θ``, from every action's features side by side."""
 
     def forward(self, input: th.Tensor) -> th.Tensor:
-        return super().forward(input.reshape(len(input), -1, self.in_features)).squeeze(2)
+        return super().forward(input.reshape(input.shape[0], -1, self.in_features)).squeeze(2)
 
 
 class LinearPolicy(MlpPolicy):
@@ -37,6 +46,9 @@ class LinearPolicy(MlpPolicy):
     :param net_arch: the hidden layers of the critic, which reads the same features; ``[]`` makes it linear too
     :param kwargs: as for SB3's ``ActorCriticPolicy``
     """
+
+    #: Whether a user's basis is given tensors. An export sets this on its own copy, once it has seen that they work.
+    basis_takes_tensors = False
 
     def __init__(
         self,
@@ -85,9 +97,29 @@ class LinearPolicy(MlpPolicy):
         return flat if self.is_identity else lambda obs: named(flat(obs)).astype(dtype)
 
     def prepare(self, obs: Observations) -> Observations:
-        return th.as_tensor(
-            self.encoder()(map_leaves(lambda part: part.detach().cpu().numpy(), obs)), device=self.device
-        )
+        dtype = next(self.parameters()).dtype
+        if callable(self.basis) or self.state_action_basis is not None:
+            return self._own_features(obs).to(dtype)
+        prepared = super().prepare(obs)
+        # As in the encoder, images are not rescaled.
+        members = [
+            leaf(obs if is_image_space(space) else prepared, key).reshape(-1, spaces.flatdim(space)).to(dtype)
+            for key, space in leaves(self.observation_space).items()
+        ]
+        return BASES[self.basis](self.observation_space, **self.basis_kwargs)(th.cat(members, dim=1)).to(dtype)
+
+    def _own_features(self, obs: Observations) -> th.Tensor:
+        if self.basis_takes_tensors:
+            own: Any = self.basis
+            return own(as_env_gives(obs, self.observation_space)) if callable(own) else self._each_action(obs)
+        if th.jit.is_tracing() or th.compiler.is_exporting():
+            raise ValueError(
+                "This LinearPolicy's basis is your own NumPy function, which torch cannot trace: the result would "
+                "ignore its input. Use a named basis, or write the function so that it takes tensors too (with no "
+                "NumPy call, len() or branch on their values) and use model.export or model.as_module"
+            )
+        arrays = map_leaves(lambda part: part.detach().cpu().numpy(), obs)
+        return th.as_tensor(self.encoder()(arrays), device=self.device)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         shapes = [self.encoder()(example_observations(self.observation_space, n)).shape for n in (2, 3)]
@@ -111,11 +143,14 @@ class LinearPolicy(MlpPolicy):
         self.built_head = checksum(self.action_net)
         self.optimizer = type(self.optimizer)(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
 
-    def _each_action(self, obs: Observations) -> Array:
+    def _each_action(self, obs: Observations) -> Values:
         assert self.state_action_basis is not None and isinstance(self.action_space, spaces.Discrete)
         obs = as_env_gives(obs, self.observation_space)
         actions = self.action_space.start + np.arange(self.action_space.n)
-        return np.hstack([self.state_action_basis(obs, np.full(batch_size(obs), action)) for action in actions])
+        first = leaf(obs, next(iter(leaves(self.observation_space))))
+        library = library_of(first)
+        batches = [library.full((first.shape[0],), int(action), device=first.device) for action in actions]
+        return library.concat([self.state_action_basis(obs, batch) for batch in batches], axis=1)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = ("basis", "basis_kwargs", "state_action_basis", "with_bias")

@@ -8,10 +8,19 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.arrays import Values, cast, library_of
 from sb3_pg_extras.policies.spaces import Observations, choice_sizes
 
 # Added to a logit, this makes the probability exactly 0 and keeps the products 0 · log 0 finite.
 _FORBIDDEN = -1e30
+
+
+def mask_sizes(space: spaces.Space) -> list[int]:
+    """The number of a mask's entries for each choice of an action."""
+    sizes = [2] * int(np.prod(space.n)) if isinstance(space, spaces.MultiBinary) else choice_sizes(space)
+    if not sizes:
+        raise ValueError(f"Action masks need discrete actions, not {space}: leave them out")
+    return sizes
 
 
 def to_mask_logits(masks: Any, space: spaces.Space, n_states: int) -> Array:
@@ -20,9 +29,7 @@ def to_mask_logits(masks: Any, space: spaces.Space, n_states: int) -> Array:
     :param masks: as in sb3-contrib: for each state, true for each allowed value of each choice in turn.
         A binary action is a choice of two.
     """
-    sizes = [2] * int(np.prod(space.n)) if isinstance(space, spaces.MultiBinary) else choice_sizes(space)
-    if not sizes:
-        raise ValueError(f"Action masks need discrete actions, not {space}: leave them out")
+    sizes = mask_sizes(space)
     allowed = np.asarray(masks, dtype=bool)
     if allowed.size != n_states * sum(sizes):
         raise ValueError(
@@ -36,7 +43,12 @@ def to_mask_logits(masks: Any, space: spaces.Space, n_states: int) -> Array:
             f"The action mask of env {np.argmin(possible.all(axis=1))} leaves no legal action: "
             "allow at least one, or end the episode first"
         )
-    mask_logits = np.where(allowed, 0, _FORBIDDEN).astype(np.float32)
+    return logits_of_allowed(allowed, space)
+
+
+def logits_of_allowed(allowed: Values, space: spaces.Space) -> Values:
+    """:func:`to_mask_logits` without its checks, for a boolean array or tensor with one row a state."""
+    mask_logits = cast(library_of(allowed).where(allowed, 0.0, _FORBIDDEN), "float32")
     return mask_logits[:, 1::2] - mask_logits[:, ::2] if isinstance(space, spaces.MultiBinary) else mask_logits
 
 

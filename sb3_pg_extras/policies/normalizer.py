@@ -102,7 +102,9 @@ class Normalizer(nn.Module):
 
     def forward(self, values: th.Tensor, key: str | None) -> th.Tensor:
         """Normalise the member of the observations that has this key."""
-        span, rows = self.spans[key], values.reshape(len(values), -1).to(self.scale.dtype)
+        span = self.spans[key]
+        # Tracing would take len(values) for a constant, and so fix the batch size.
+        rows = values.reshape(-1, span.stop - span.start).to(self.scale.dtype)
         low, high = self._limits(self.low, self.high)
         return ((rows.clamp(low[span], high[span]) - self.shift[span]) / self.scale[span]).reshape(values.shape)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -43,7 +44,9 @@ def take(observations: Observations, rows: Any) -> Observations:
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
     """A batch for a user's function: a copy, which it may edit, in the env's shapes and not those of SB3's buffer."""
     shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
-    return map_leaves(np.copy, shaped.get(None, shaped))
+    return map_leaves(
+        lambda part: part.clone() if isinstance(part, th.Tensor) else np.copy(part), shaped.get(None, shaped)
+    )
 
 
 def is_vector(space: spaces.Space) -> bool:

@@ -25,6 +25,7 @@ _NOT_RUN = (
     "__main__.py",
     "cli/*",
     "exact/*",
+    "export/*",
     "experiments/zoo/*",
     "experiments/comparison/intervals.py",
     "experiments/comparison/reports.py",

@@ -1,6 +1,5 @@
 """From a resolved run to the env, the model and the callbacks that it describes."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
@@ -9,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -26,23 +23,7 @@ from sb3_pg_extras.experiments.config.run_config import RunConfig
 from sb3_pg_extras.experiments.errors import blame
 from sb3_pg_extras.experiments.runs.normalization import add_vec_normalize, configure_normalization
 from sb3_pg_extras.experiments.sb3_internals import LogEpisodeEnds, close_env, normalizers
-
-
-@contextmanager
-def own_random_numbers(seed: int) -> Iterator[None]:
-    """Seed the global generators, which an env may draw from, and put them back afterwards as training left them."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with ExitStack() as undo:
-        undo.callback(random.setstate, python_state)
-        undo.callback(np.random.set_state, numpy_state)
-        undo.enter_context(torch.random.fork_rng(devices, device_type="cuda"))
-        random.seed(seed)
-        np.random.seed(seed)
-        # torch.manual_seed would also seed the devices whose state is not put back.
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in devices)):
-            generator.manual_seed(seed)
-        yield
+from sb3_pg_extras.global_random import own_random_numbers
 
 
 def _wrap(env: Any, wrappers: Sequence[Callable[..., Any]]) -> Any:

@@ -22,7 +22,7 @@ from sb3_pg_extras.experiments.config.hyperparams import positive_integer
 from sb3_pg_extras.experiments.config.names import canonical_algo
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.errors import blame, expect
-from sb3_pg_extras.experiments.runs.building import open_env, own_random_numbers
+from sb3_pg_extras.experiments.runs.building import open_env
 from sb3_pg_extras.experiments.sb3_internals import (
     abandon_game,
     episode_rewards,
@@ -31,6 +31,7 @@ from sb3_pg_extras.experiments.sb3_internals import (
     saved_budget,
 )
 from sb3_pg_extras.experiments.storage.saved import ModelFile
+from sb3_pg_extras.global_random import own_random_numbers
 
 logger = logging.getLogger(__name__)
 
