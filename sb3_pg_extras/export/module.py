@@ -1,5 +1,7 @@
 """The deterministic actor as a torch module."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -10,6 +12,7 @@ from sb3_pg_extras.maths.arrays import cast, constant
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.masks import logits_of_allowed, mask_sizes, masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, first_value
+from sb3_pg_extras.policies.tracing import no_validation
 
 
 class ActorModule(nn.Module):
@@ -30,7 +33,8 @@ class ActorModule(nn.Module):
             self._check_inputs(observation, action_masks)
         space = self.policy.action_space
         mask_logits = None if action_masks is None else logits_of_allowed(action_masks.bool(), space)
-        distribution = masked_distribution(self.policy, as_policy_sees(observation, self.members), mask_logits)
+        with no_validation() if th.compiler.is_exporting() else nullcontext():
+            distribution = masked_distribution(self.policy, as_policy_sees(observation, self.members), mask_logits)
         actions = distribution.get_actions(deterministic=True).reshape(-1, *space.shape or ())
         if isinstance(space, spaces.Box):
             actions = self._within_bounds(actions, space)

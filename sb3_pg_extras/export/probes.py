@@ -16,7 +16,7 @@ _WIDEST = 1e12
 
 
 def probe_observations(policy: Policy, members: Members, n_states: int, rng: np.random.Generator) -> Observations:
-    """Raw observations: usual ones, far ones, and some from all over the bounds."""
+    """Raw observations: usual ones, far ones, some from all over the bounds, and some beyond them."""
     probes = {}
     for key, member in members.items():
         space, shape = member.space, (n_states, *member.shape)
@@ -51,12 +51,12 @@ def _vectors(space: spaces.Box, mean: Array, std: Array, shape: tuple[int, ...],
     low, high = space.low.astype(float), space.high.astype(float)
     distances = np.resize(_DISTANCES, shape[0]).reshape(-1, *[1] * mean.ndim)
     values = mean + distances * std * rng.standard_normal(shape)
-    # A normalised image, which is 3-D, has the bounds of its normalised values in place of its own.
-    if mean.ndim == 3 and (mean > high).any():
-        return values
     bounded = np.maximum(-low, high) < _WIDEST
     anywhere = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
     # The rows are taken in a cycle of another length than that of the distances, so that each distance is left some.
     values[1::5] = np.where(bounded, anywhere, values)[1::5]
-    largest = np.finfo(space.dtype).max if np.issubdtype(space.dtype, np.floating) else np.inf
-    return values.clip(np.maximum(low, -largest), np.minimum(high, largest))
+    probes = values.clip(low, high)
+    if np.issubdtype(space.dtype, np.floating):
+        # Real readings do not always keep to the bounds, and clipping may show only beyond them.
+        probes[2::5] = values[2::5]
+    return probes

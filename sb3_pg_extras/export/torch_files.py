@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from torch.distributions import Distribution
 
 from sb3_pg_extras.export.checking import Runner, first_line
 from sb3_pg_extras.export.module import ActorModule
@@ -28,20 +27,15 @@ def module_runner(module: th.nn.Module) -> Runner:
 
 
 @contextlib.contextmanager
-def _tracing() -> Iterator[None]:
-    """Torch's distributions validate their arguments by branching on them, which cannot be traced.
-
-    Torch also logs and prints its progress and its failures at length, which our own error replaces.
-    """
-    validates, disabled = Distribution._validate_args, logging.root.manager.disable
-    Distribution.set_default_validate_args(False)
+def _quietly() -> Iterator[None]:
+    """Torch logs and prints its progress and its failures at length. Our own error takes the place of all that."""
+    disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(disabled)
-        Distribution.set_default_validate_args(validates)
 
 
 def _trace(module: ActorModule, example: list[Any]) -> tuple[th.export.ExportedProgram, tuple[Any, ...]]:
@@ -63,7 +57,7 @@ def _trace(module: ActorModule, example: list[Any]) -> tuple[th.export.ExportedP
 def write_pt2(module: ActorModule, example: list[Any]) -> bytes:
     """What ``torch.export.save`` writes."""
     content = io.BytesIO()
-    with _tracing():
+    with _quietly():
         th.export.save(_trace(module, example)[0], content)
     return content.getvalue()
 
@@ -82,7 +76,7 @@ def require_onnx() -> None:
 
 def write_onnx(module: ActorModule, example: list[Any]) -> bytes:
     """One ONNX file, with the weights inside."""
-    with _tracing():
+    with _quietly():
         program, shapes = _trace(module, example)
         names: dict[str, Any] = {"input_names": list(module.inputs()), "output_names": ["action"]}
         try:

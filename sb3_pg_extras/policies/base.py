@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.masks import masked_distribution, to_mask_logits
+from sb3_pg_extras.policies.masks import factors, masked_distribution, to_mask_logits
 from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
 from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
 from sb3_pg_extras.policies.spaces import (
@@ -29,6 +29,7 @@ from sb3_pg_extras.policies.spaces import (
     leaf,
     leaves,
 )
+from sb3_pg_extras.policies.tracing import no_validation
 
 
 class PolicyAdditions(sb3.BasePolicy):
@@ -189,6 +190,16 @@ class MlpPolicy(sb3.ActorCriticPolicy, PolicyAdditions):
         self.built_head = checksum(self.action_net)
 
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
+        if not th.compiler.is_exporting():
+            return self._scaled_distribution(latent_pi)
+        with no_validation():
+            distribution = self._scaled_distribution(latent_pi)
+        # SB3's forward goes on to log_prob, which would validate the actions.
+        for factor in factors(distribution):
+            factor._validate_args = False
+        return distribution
+
+    def _scaled_distribution(self, latent_pi: th.Tensor) -> Distribution:
         if self.scaler is None:
             return super()._get_action_dist_from_latent(latent_pi)
         means, noise_source = self.scaler(self.action_net(latent_pi)), [latent_pi] * self.use_sde

@@ -23,6 +23,7 @@ from sb3_pg_extras.policies.spaces import (
     leaves,
     map_leaves,
 )
+from sb3_pg_extras.policies.tracing import is_tracing
 
 
 class SharedLinear(nn.Linear):
@@ -112,7 +113,7 @@ class LinearPolicy(MlpPolicy):
         if self.basis_takes_tensors:
             own: Any = self.basis
             return own(as_env_gives(obs, self.observation_space)) if callable(own) else self._each_action(obs)
-        if th.jit.is_tracing() or th.compiler.is_exporting():
+        if is_tracing():
             raise ValueError(
                 "This LinearPolicy's basis is your own NumPy function, which torch cannot trace: the result would "
                 "ignore its input. Use a named basis, or write the function so that it takes tensors too (with no "

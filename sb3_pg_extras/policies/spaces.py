@@ -44,9 +44,8 @@ def take(observations: Observations, rows: Any) -> Observations:
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
     """A batch for a user's function: a copy, which it may edit, in the env's shapes and not those of SB3's buffer."""
     shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
-    return map_leaves(
-        lambda part: part.clone() if isinstance(part, th.Tensor) else np.copy(part), shaped.get(None, shaped)
-    )
+    copies = {key: part.clone() if isinstance(part, th.Tensor) else np.copy(part) for key, part in shaped.items()}
+    return copies.get(None, copies)
 
 
 def is_vector(space: spaces.Space) -> bool:

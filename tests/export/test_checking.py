@@ -38,10 +38,7 @@ def checked(model, runner, tmp_path):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_caught(model_of, fault, tmp_path):
     kind, runner = FAULTS[fault]
-    if fault == "no clipping of inputs":
-        model = trained(VECTOR, BOX, normalize={"clip_obs": 1.5})
-    else:
-        model = model_of(kind)
+    model = model_of(kind)
     checked(model, act, tmp_path)
     with pytest.raises(ValueError, match=r"(?s)^It (gives|fails).*: the remedy$"):
         checked(model, runner, tmp_path)

@@ -11,6 +11,8 @@ import torch as th
 from tests.export.support import KINDS, assert_acts_as, inputs_for, on_arrays, tensors
 from tests.support import assert_same_weights, update
 
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_module_and_its_trace_give_the_actions_of_predict(model_of, kind):

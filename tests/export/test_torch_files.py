@@ -12,6 +12,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from tests.envs import VECTOR
 from tests.export.support import BOX, KINDS, assert_acts_as, inputs_for, linear, on_arrays, trained
 
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+
 SIZES = (1, 3, 64)
 
 
@@ -26,7 +28,7 @@ def test_onnx_runtime_without_torch_gives_the_actions_of_predict(model_of, tmp_p
                 feed = {f"observation.{key}": values for key, values in observations.items()}
             else:
                 feed = {"observation": observations}
-            np.savez(tmp_path / f"{kind}.{size}.npz", **feed, **{"action_masks": mask for mask in masks})
+            np.savez(tmp_path / f"{kind}.{size}.npz", **feed, **({"action_masks": masks[0]} if masks else {}))
     subprocess.run([sys.executable, Path(__file__).with_name("without_torch.py"), tmp_path], check=True)
     for kind in kinds:
         answers = (np.load(tmp_path / f"{kind}.{size}.npy") for size in SIZES)

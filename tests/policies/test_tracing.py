@@ -7,6 +7,8 @@ from gymnasium import spaces
 
 from tests.export.support import CHOICES, PARTLY_BOUNDED, PLANT, inputs_for, linear, trained
 
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+
 # Tracing the policy leaves clipping to the caller, so these actions have no limit.
 FREE = spaces.Box(-1e9, 1e9, (2,))
 MODELS = {
@@ -40,6 +42,16 @@ def test_a_traced_policy_acts_as_predict_does_and_sees_the_features_that_it_trai
     assert expected.std(axis=0).min() > 0.01
     features = model.policy.extract_features(th.tensor(observations))
     np.testing.assert_allclose(features, model.policy.encoder()(observations), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("actions", [FREE, spaces.MultiDiscrete([2, 3])])
+def test_torch_export_follows_the_policy_through_its_distribution(actions):
+    model, shapes = linear(PLANT, actions, "fourier"), [{0: th.export.Dim("batch")}]
+    exported = th.export.export(Act(model.policy), (th.zeros(2, 2),), dynamic_shapes=shapes).module()
+    (observations,) = inputs_for(model, 9)
+    expected = model.predict(observations, deterministic=True)[0]
+    np.testing.assert_allclose(exported(th.tensor(observations)).detach(), expected, rtol=1e-5, atol=1e-6)
+    assert len(np.unique(expected, axis=0)) > 1
 
 
 @pytest.mark.parametrize("trace", [th.jit.trace, th.export.export])
