@@ -39,7 +39,9 @@ def grid(n_dims: int, size: int) -> Array:
 
 def fourier(points: Values, frequencies: Array) -> Values:
     """``cos(π c'x)`` for each row c of ``frequencies``, for x in the unit cube."""
-    return library_of(points).cos(np.pi * (points @ constant(frequencies.T, points)))
+    angles = np.pi * (points @ constant(frequencies.T, points))
+    # ONNX Runtime 1.23 has a sine for float64, but no cosine.
+    return np.cos(angles) if isinstance(angles, np.ndarray) else (angles + np.pi / 2).sin()
 
 
 def radial(points: Values, centers: Array) -> Values:
