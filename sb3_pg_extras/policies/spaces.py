@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -58,7 +59,8 @@ def chunks(observations: Observations) -> list[slice]:
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
     """A batch for a user's function: a copy, which it may edit, in the env's shapes and not those of SB3's buffer."""
     shaped = {key: leaf(observations, key).reshape(-1, *(member.shape or ())) for key, member in leaves(space).items()}
-    return map_leaves(np.copy, shaped.get(None, shaped))
+    copies = {key: part.clone() if isinstance(part, th.Tensor) else np.copy(part) for key, part in shaped.items()}
+    return copies.get(None, copies)
 
 
 def is_vector(space: spaces.Space) -> bool:
