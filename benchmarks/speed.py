@@ -55,6 +55,13 @@ class Catch(gym.Env):
         return cells.repeat(4, axis=1).repeat(4, axis=2)
 
 
+class NeverSkips(ours.TRPO):
+    """Our TRPO skips its updates once a pole no longer falls, which would flatter its speed."""
+
+    def _can_learn_from(self, batch: ours.Batch) -> bool:
+        return True
+
+
 class Case(NamedTuple):
     name: str
     env: Any
@@ -120,7 +127,10 @@ def take_turns(sides: list[Callable[[], float]], n_turns: int) -> list[float]:
 def peers() -> None:
     print("| Case | Ours | sb3-contrib | Env alone | Ratio |\n|---|--:|--:|--:|--:|")
     for case in CASES:
-        models = case.model(getattr(ours, case.algorithm)), case.model(getattr(sb3_contrib, case.peer))
+        models = (
+            case.model(NeverSkips if case.algorithm == "TRPO" else getattr(ours, case.algorithm)),
+            case.model(getattr(sb3_contrib, case.peer)),
+        )
         sides = [learner(model, case.n_steps) for model in models] + [stepper(case.make_env())]
         we, they, env = take_turns(sides, 3 if case.n_steps == 1 else 7)
         print(f"| {case.name} | {we:,.0f} | {they:,.0f} | {env:,.0f} | {we / they:.1f}x |", flush=True)

@@ -6,6 +6,7 @@ Run it with nothing else on the machine. Sides take turns, and each figure is a 
 """
 
 import argparse
+import logging
 import os
 import statistics
 import sys
@@ -23,7 +24,7 @@ import stable_baselines3 as sb3
 import torch
 from evotorch.algorithms import PGPE
 from evotorch.neuroevolution import VecGymNE
-from speed import learner, set_threads, take_turns
+from speed import NeverSkips, learner, set_threads, take_turns
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
@@ -40,7 +41,7 @@ PPO_SETTINGS = {
 
 
 class ThinAdapter(ours.VectorEnvAdapter):
-    """The cheapest ``VecEnv`` that PPO can take the native env through: it skips the infos, which PPO would all read."""
+    """The cheapest ``VecEnv`` around the native env. It skips the infos, all of which PPO would read."""
 
     def step_wait(self) -> Any:
         observations, rewards, terminated, truncated, _ = self.env.step(self._actions)
@@ -56,8 +57,7 @@ def ppo(library: Any, settings: str, seed: int) -> Any:
 
 
 def steps() -> None:
-    # An entropy bonus too small to matter keeps TRPO from skipping its updates once the pole no longer falls.
-    models = [ours.TRPO("MlpPolicy", cartpoles(), seed=0, ent_coef=1e-12)]
+    models = [NeverSkips("MlpPolicy", cartpoles(), seed=0)]
     models += [ppo(library, "4 epochs of 2,048", 0) for library in (sbx, sb3)]
     we, *they = take_turns([learner(model.learn(1), 100_000) for model in models], 5)
     print("| Steps a second | Our TRPO | SBX's PPO | SB3's PPO | Ratio |\n|---|--:|--:|--:|--:|")
@@ -145,6 +145,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     set_threads(not arguments.default_threads)
     torch.manual_seed(0)
+    logging.getLogger("evotorch").setLevel(logging.WARNING)
     for table in arguments.tables:
         {"steps": steps, "solve": solve, "pgpe": pgpe}[table]()
         print()

@@ -64,7 +64,7 @@ class AutogradScores(Scores):
 
     def release(self) -> None:
         """Free the graphs and the observations' copy on the device. They are made again if they are needed."""
-        for name in ("_inputs", "_current", "_linearized"):
+        for name in ("_inputs", "_graph", "_linearized"):
             vars(self).pop(name, None)
 
     def for_solver(self, vector: Array) -> th.Tensor:
@@ -101,8 +101,13 @@ class AutogradScores(Scores):
         return join([self._gradient(self._weighted(terms, weights))]).astype(float)
 
     @functools.cached_property
+    def _graph(self) -> tuple[Distribution, list[th.Tensor]]:
+        distribution = self._distribution()
+        return distribution, _separate_outputs(distribution)
+
+    @property
     def _current(self) -> Distribution:
-        return self._distribution()
+        return self._graph[0]
 
     @functools.cached_property
     def _frozen(self) -> Distribution:
@@ -117,7 +122,7 @@ class AutogradScores(Scores):
         that torch can differentiate twice. For an unknown distribution, the weights themselves stand in for z.
         """
         parameters = list(self._actor.parameters.values())
-        outputs = [each for each in _outputs_of(self._current) or parameters if each.requires_grad]
+        outputs = [each for each in self._graph[1] or parameters if each.requires_grad]
         dummies = [th.zeros_like(each, requires_grad=True) for each in outputs]
         return (
             outputs,
@@ -231,8 +236,11 @@ class AutogradScores(Scores):
             return Trial(*(join([part]).astype(float) for part in parts))
 
 
-def _outputs_of(distribution: Distribution) -> list[th.Tensor] | None:
-    """The tensors through which alone a distribution depends on the weights, if it is of a known kind."""
+def _separate_outputs(distribution: Distribution) -> list[th.Tensor]:
+    """The tensors through which alone a distribution depends on the weights; none if it is of an unknown kind.
+
+    Each is replaced by a copy, so that none is computed from another, as a σ may be from its mean.
+    """
     names = {
         th.distributions.Normal: ("loc", "scale"),
         th.distributions.Categorical: ("logits",),
@@ -240,14 +248,18 @@ def _outputs_of(distribution: Distribution) -> list[th.Tensor] | None:
     }
     is_stock = type(distribution).__module__.startswith(("stable_baselines3.", "sb3_pg_extras."))
     if not is_stock or any(type(factor) not in names for factor in factors(distribution)):
-        return None
-    return [getattr(factor, name) for factor in factors(distribution) for name in names[type(factor)]]
+        return []
+    places = [(factor, name) for factor in factors(distribution) for name in names[type(factor)]]
+    for factor, name in places:
+        setattr(factor, name, getattr(factor, name).clone())
+    return [getattr(factor, name) for factor, name in places]
 
 
 def _kl(old: Any, new: Any) -> th.Tensor:
     """Torch's own gives inf for discrete actions once a probability rounds to 0 or 1, however small the change."""
     if type(old) is th.distributions.Categorical:
-        return (old.probs * (old.logits - new.logits)).sum(dim=-1)
+        # The logits are normalised already. Doing it again puts the curvature here, where a Fisher product needs it.
+        return (old.probs * (old.logits.log_softmax(-1) - new.logits.log_softmax(-1))).sum(dim=-1)
     if type(old) is th.distributions.Bernoulli:
         log = th.nn.functional.logsigmoid
         sides = ((old.logits, new.logits), (-old.logits, -new.logits))

@@ -59,7 +59,9 @@ def _kl_scaled(batch: Batch, direction: Array, target_kl: float, damping: float,
     unit = direction / size
     scores, n_states = (batch.scores, len(batch)) if sample is None else (batch.scores_at(sample), len(sample))
     curvature = unit @ scores.fisher_product(unit, np.full(n_states, 1 / n_states)) + damping
-    return unit * np.sqrt(2 * target_kl / curvature) if 0 < curvature < np.inf else np.zeros_like(unit)
+    # A sample misjudges the curvature a little, and a trial that just fails costs a pass over the whole batch.
+    aim = target_kl if sample is None else 0.9 * target_kl
+    return unit * np.sqrt(2 * aim / curvature) if 0 < curvature < np.inf else np.zeros_like(unit)
 
 
 def kl_step(

@@ -31,7 +31,7 @@ _ones = functools.lru_cache(maxsize=4)(np.ones)
 Layer = tuple[Array, Array | None]
 
 # A block's hidden values stay in the processor's cache up to this many numbers a layer, which is over twice as fast.
-_BLOCK_NUMBERS = 2**14
+_BLOCK_NUMBERS = 2**15
 # Fewer rows than this make poor use of a large matrix.
 _FEWEST_ROWS = 256
 

@@ -99,7 +99,8 @@ class Wiring:
         self._counted = [vars(module) for module in modules]
         self._counted += [vars(module)[kind] for module in modules for kind in _HOOKS[:2]]
         self._counted += [getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS[:2]]
-        self._policy, self._was = policy, self._read()
+        self._policy = policy
+        self._was = self._read()
 
     def _read(self) -> tuple:
         return (
