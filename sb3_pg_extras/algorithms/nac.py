@@ -33,7 +33,7 @@ class NAC(FixedLengthAlgorithm):
 
     :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
         ``θ += learning_rate · w`` instead.
-    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or fewer with images or over four envs.
     :param gae_lambda: λ
     :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
     :param critic_features: φ: ``"linear"``, ``"quadratic"``, ``"auto"`` (those terms and random cosines, as many

@@ -82,7 +82,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         """The Fisher matrix needs only a sample of a wide batch, or of one of images, which costs the most."""
-        factor = 8 if has_images(self.observation_space) else min(max(self.n_envs // 32, 1), 8)
+        factor = 8 if has_images(self.observation_space) else min(max(self.n_envs // 16, 1), 16)
         return super().default_sizes() | {"sub_sampling_factor": factor}
 
     def estimate(self, batch: Batch) -> Array:

@@ -17,8 +17,8 @@ class TRPO(NaturalGradientAlgorithm):
     KL; here it bounds the joint action's, which is their sum.
 
     :param learning_rate: the critic's, or a schedule
-    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
-    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or fewer with images or over four envs.
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 32 envs.
     :param cg_max_steps: the most Fisher-vector products in a solve
     :param cg_damping: ρ
     :param line_search_shrinking_factor: what a step that fails is multiplied by
@@ -28,7 +28,7 @@ class TRPO(NaturalGradientAlgorithm):
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule
     :param sub_sampling_factor: F uses one state in so many, drawn at random. The gradient and the KL use all.
-        None takes 1, or up to 8 with 64 envs or more, and 8 with images.
+        None takes 1, or up to 16 with 32 envs or more, and 8 with images.
     :param ent_coef: the weight of an entropy bonus
     :param discount_scores: whether step t's score carries the factor γ^t
     :param kwargs: see :class:`PolicyGradient`

@@ -37,7 +37,9 @@ class FixedLengthAlgorithm(PolicyGradient):
     def default_sizes(self) -> dict[str, int]:
         """More than four envs share the batch that four would collect, so that updates do not become rare."""
         usual = _IMAGE_STEPS if has_images(self.observation_space) else self.usual_n_steps
-        return {"n_steps": max(min(usual, 4 * usual // self.n_envs), _FEWEST_STEPS)}
+        # With hundreds of envs the batch grows again, up to 8 times, to spread an update's fixed costs.
+        shared, grown = 4 * usual // self.n_envs, min(usual // 32, 32 * usual // self.n_envs)
+        return {"n_steps": min(usual, max(shared, grown, _FEWEST_STEPS))}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         return [CollectionPlan(draw_seed(rng), n_steps=self.n_steps, sde_period=self.sde_sample_freq)]
@@ -53,8 +55,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     A subclass writes :meth:`estimate`; the step is then the optimiser's.
 
     :param learning_rate: the optimiser's, or a schedule
-    :param n_steps: the steps from each env in a batch. None takes 2,048, or with over four envs 8,192 in all.
-    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_steps: the steps from each env in a batch. None takes 2,048, or fewer with images or over four envs.
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 32 envs.
     :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
@@ -89,7 +91,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
-        critic = {"batch_size": max(128, 2 * self.n_envs), "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
+        critic = {"batch_size": max(128, 4 * self.n_envs), "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
         return super().default_sizes() | critic
 
     def check_arguments(self) -> None:
@@ -115,17 +117,21 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         """False once every step pays the same, no episode terminates, and the critic expects just that.
 
         So it is with a pole that no longer falls. The advantages are then only the critic's errors, which a step of
-        the usual size would follow until the policy collapses.
+        the usual size would follow until the policy collapses. They are nothing more either if all batches so far
+        were like this, as before a sparse reward is first found.
         """
-        is_uneventful = np.ptp(batch.rewards) == 0 and not batch.terminated.any()
-        is_solved = is_uneventful and batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
-        return super()._can_learn_from(batch) and bool(self.ent_coef or not is_solved)
+        is_expected = batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
+        is_noise = _is_uneventful(batch) and (is_expected or self.training_state.memory.get("saw_nothing", True))
+        return super()._can_learn_from(batch) and bool(self.ent_coef or not is_noise)
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         logs = {"explained_variance": explained_variance(batch.values, batch.returns)}
         before = self.training_state.memory.get("critic_target_moments", (0, 0.0, 0.0))
+        saw_nothing = self.training_state.memory.get("saw_nothing", True) and _is_uneventful(batch)
         size, mean, std = merge_moments(Moments(*before), batch.returns)
-        self.training_state = self.training_state.remembering(critic_target_moments=[size, float(mean), float(std)])
+        self.training_state = self.training_state.remembering(
+            critic_target_moments=[size, float(mean), float(std)], saw_nothing=saw_nothing
+        )
         rng, firsts = self.training_state.random_stream("critic"), range(0, len(batch), self.batch_size)
         orders = [rng.permutation(len(batch)) for _ in range(self.n_critic_updates)]
         if orders:
@@ -133,3 +139,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
             scale = max(float(std), 1e-3 * abs(float(mean))) or 1.0
             logs["value_loss"] = batch.actor.critic().fit(batch.observations, batch.returns, scale, minibatches)
         return logs
+
+
+def _is_uneventful(batch: Batch) -> bool:
+    return bool(np.ptp(batch.rewards) == 0 and not batch.terminated.any())

@@ -19,7 +19,7 @@ def cartpoles(n_envs):
 @pytest.mark.parametrize(
     ("cls", "name", "sizes"),
     [
-        (TRPO, "n_steps", [2048, 2048, 32, 16]),
+        (TRPO, "n_steps", [2048, 2048, 64, 16]),
         (TDActorCritic, "n_steps", [512, 512, 16, 16]),
         (ENAC, "n_episodes", [10, 12, 256, 4096]),
         (PGPE, "n_delta", [8, 8, 256, 4096]),
@@ -76,7 +76,7 @@ def test_under_a_wrapper_with_state_no_env_waits(cls):
 
 @each(ALL)
 def test_the_defaults_solve_a_wide_cartpole(cls):
-    model = cls("MlpPolicy", cartpoles(256), seed=0).learn(100_000 if cls.bootstraps else 500_000)
+    model = cls("MlpPolicy", cartpoles(256), seed=0).learn(150_000 if cls.bootstraps else 500_000)
     env = VectorEnvAdapter(cartpoles(20))
     env.seed(0)
     assert evaluate_policy(model, env, 20)[0] >= 475
