@@ -154,7 +154,9 @@ def checks() -> None:
         ratios = []
         for _ in range(101):
             with (
-                mock.patch("sb3_pg_extras.collection.collector.quick_finite_test", lambda *_: lambda obs, rewards: True),
+                mock.patch(
+                    "sb3_pg_extras.collection.collector.quick_finite_test", lambda *_: lambda obs, rewards: True
+                ),
                 mock.patch("sb3_pg_extras.collection.collector.Collector._refuse_non_finite", lambda *_: None),
                 mock.patch("sb3_pg_extras.core.base.all_or_nothing", contextlib.nullcontext),
             ):

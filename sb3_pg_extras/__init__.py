@@ -19,6 +19,7 @@ __all__ = [  # noqa: F405
     "TRPO",
     "ActorCriticAlgorithm",
     "Batch",
+    "ControllerPolicy",
     "EpisodicAlgorithm",
     "LinearPolicy",
     "PolicyGradient",

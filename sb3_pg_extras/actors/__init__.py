@@ -7,8 +7,11 @@ from threadpoolctl import ThreadpoolController
 
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.controller import ControllerActor
 from sb3_pg_extras.actors.dense import DenseActor, is_dense
+from sb3_pg_extras.actors.tuned import TunedActor
 from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.controller import ControllerPolicy
 from sb3_pg_extras.policies.structure import count_weights
 
 # Below this many weights, the closed form on the CPU beats the launches and transfers of a GPU.
@@ -17,12 +20,15 @@ _SMALL_POLICY = 1_000_000
 
 def make_actor(policy: Policy) -> Actor:
     """The fastest actor that is exact for the policy as it is now. This is the one place that chooses a back end."""
-    return DenseActor(policy) if is_dense(policy) else AutogradActor(policy)
+    if isinstance(policy, ControllerPolicy):
+        return TunedActor(ControllerActor(policy))
+    actor = DenseActor(policy) if is_dense(policy) else AutogradActor(policy)
+    return actor if policy.tuning is None else TunedActor(actor)
 
 
 def prefers_cpu(policy: Policy) -> bool:
     """Whether ``device="auto"`` should keep a new policy on the CPU."""
-    return count_weights(policy) < _SMALL_POLICY and is_dense(policy)
+    return count_weights(policy) < _SMALL_POLICY and (is_dense(policy) or isinstance(policy, ControllerPolicy))
 
 
 def blas_threads(policy: Policy) -> AbstractContextManager:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch as th
 from torch import nn
 
 from sb3_pg_extras.actors.critic import Critic
@@ -143,6 +144,19 @@ class Actor(ABC):
     def named(self, vector: Array) -> dict[str, Array]:
         """A vector like θ, cut into the parameters' shapes."""
         return dict(zip(self.parameters, split(self.parameters.values(), vector), strict=True))
+
+    def named_direction(self, direction: Array, natural: bool) -> dict[str, Array]:
+        """A gradient or a natural gradient in θ, as one in the policy's own parameters."""
+        return self.named(direction)
+
+    def descend(self, gradient: Array) -> None:
+        """Take one step of the policy's optimiser against a gradient."""
+        optimizer = self.policy.optimizer
+        optimizer.zero_grad()
+        for name, part in self.named(gradient).items():
+            self.parameters[name].grad = th.as_tensor(part).to(self.parameters[name])
+        optimizer.step()
+        optimizer.zero_grad()
 
     def critic(self) -> Critic:
         """The policy's value network, on the same back end."""

@@ -1,5 +1,6 @@
 """Episodic natural actor-critic (Peters and Schaal, 2008)."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -7,16 +8,21 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.actors.critic import state_vectors
 from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, pair_seeds, share_pairs
 from sb3_pg_extras.core.annotations import Count, CountOrZero, NotNegative, PositiveSchedule, Rate, Share
-from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
-from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
-from sb3_pg_extras.core.steps import Step, natural_step
+from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments, refuse_dense
+from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm, default_episodes
+from sb3_pg_extras.core.steps import Step, fixed_step, kl_step
 from sb3_pg_extras.maths import Array, compatible
 from sb3_pg_extras.maths.likelihood_ratio import returns_to_go
 from sb3_pg_extras.maths.solvers import solve_matrix_free
 from sb3_pg_extras.policies.spaces import take
+
+# The length of a controller's first step, in units of its scales.
+_FIRST_STEP = 0.5
 
 
 class ENAC(EpisodicAlgorithm):
@@ -26,16 +32,21 @@ class ENAC(EpisodicAlgorithm):
 
     :param learning_rate: None scales each step to ``target_kl``. A number or a schedule gives the plain step
         ``θ += learning_rate · w`` instead.
-    :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
-    :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a schedule
+    :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each;
+        with common random numbers, one pair for each env.
+    :param target_kl: the most that a step may change the policy, as the joint KL averaged over the batch; or a
+        schedule. None takes 0.01, or for a controller the adaptive step.
     :param ridge: as a share of the mean squared ψ. With more weights than episodes, a small one fits noise.
     :param baseline_degree: φ is the polynomials of the start state up to this degree. ``"auto"`` takes whichever of
         0, 1 and 2 best predicts each return from the other episodes.
     :param regression: ``"least_squares"``, exact when γ = 1; ``"instrumented"``, exact for any γ, with more episodes
-        than weights; or ``"time_variant"``, with a baseline for each step in place of φ, exact for any γ
+        than weights; or ``"time_variant"``, with a baseline for each step in place of φ, exact for any γ.
+        None takes the first, or for a controller the last.
     :param damping: added to the curvature that scales the step, which caps its length where the policy saturates
     :param cg_max_steps: the most products in the time-variant solve
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    :param common_random_numbers: whether episodes come in pairs that meet the same random numbers in the env, and
+        are each other's baseline in the time-variant regression. None says yes for a controller, if it can.
     :param kwargs: see :class:`PolicyGradient`
     """
 
@@ -48,17 +59,19 @@ class ENAC(EpisodicAlgorithm):
         learning_rate: Rate | None = None,
         n_episodes: Count | None = None,
         gamma: Share = 1.0,
-        target_kl: PositiveSchedule = 0.01,
+        target_kl: PositiveSchedule | None = None,
         ridge: NotNegative = 1.0,
         baseline_degree: CountOrZero | Literal["auto"] = "auto",
-        regression: Literal["least_squares", "instrumented", "time_variant"] = "least_squares",
+        regression: Literal["least_squares", "instrumented", "time_variant"] | None = None,
         damping: NotNegative = 0.1,
         cg_max_steps: Count = 15,
         max_episode_length: Count = MAX_EPISODE_LENGTH,
+        common_random_numbers: bool | None = None,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.target_kl, self.ridge, self.damping = target_kl, ridge, damping
         self.baseline_degree, self.regression, self.cg_max_steps = baseline_degree, regression, cg_max_steps
+        self.common_random_numbers = common_random_numbers  # type: ignore[assignment]
         super().__init__(
             policy,
             env,
@@ -71,11 +84,27 @@ class ENAC(EpisodicAlgorithm):
 
     def check_arguments(self) -> None:
         super().check_arguments()
-        self.require_episodes(3, "to fit a baseline and still have a slope")
+        if not self.common_random_numbers:
+            self.require_episodes(3, "to fit a baseline and still have a slope")
+        elif self.regression != "time_variant" or self.n_episodes % 2:
+            raise ValueError("common_random_numbers needs regression='time_variant' and an even n_episodes: give those")
         if self.regression == "time_variant" and self.baseline_degree != "auto":
             raise ValueError("baseline_degree does not apply to regression='time_variant', which has its own: drop it")
 
+    def default_batch_size(self) -> dict[str, int]:
+        if self.common_random_numbers:
+            return {"n_episodes": default_episodes(2 * self.n_envs, self.n_envs)}
+        return super().default_batch_size()
+
     def _setup_model(self) -> None:
+        if self.regression is None:
+            is_paired = self.common_random_numbers or (self.tunes_controller and self.baseline_degree == "auto")
+            self.regression = "time_variant" if is_paired else "least_squares"
+        if self.common_random_numbers is None:
+            can_pair = self.regression == "time_variant" and self.n_episodes not in range(1, MAX_DENSE, 2)
+            self.common_random_numbers = self.tunes_controller and can_pair
+        if self.target_kl is None and not self.tunes_controller:
+            self.target_kl = 0.01
         super()._setup_model()
         n_weights = make_actor(self.policy).n_weights
         if self.regression == "instrumented":
@@ -83,6 +112,13 @@ class ENAC(EpisodicAlgorithm):
             self.require_episodes(n_weights + 1, f"for regression='instrumented' with {n_weights} weights")
         elif self.regression == "least_squares":
             refuse_dense("The regression", min(n_weights, self.n_episodes), "a smaller n_episodes")
+
+    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
+        if not self.common_random_numbers:
+            return super().waves(actor, rng)
+        episodes = share_pairs(self.n_episodes // 2, self.n_envs)
+        plan = CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)
+        return [plan._replace(env_seeds=pair_seeds(episodes, self._position().seed, rng))]
 
     def estimate(self, batch: Batch) -> Array:
         scores = batch.scores.episode_sums(batch.discounts, batch.bounds)
@@ -97,8 +133,15 @@ class ENAC(EpisodicAlgorithm):
         return None
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        rate = None if self.learning_rate is None else self.scheduled("learning_rate")
-        return natural_step(batch, direction, rate, self.scheduled("target_kl"), self.damping)
+        if self.learning_rate is not None:
+            return fixed_step(batch.actor, self.scheduled("learning_rate") * direction)
+        if self.target_kl is None:
+            return self.adaptive_step(batch, direction, _FIRST_STEP)
+        return kl_step(batch, direction, self.scheduled("target_kl"), self.damping)[0]
+
+    def _learns_std(self) -> bool:
+        """The adaptive step is far too long for log σ."""
+        return self.learning_rate is not None or self.target_kl is not None
 
     def _start_basis(self, batch: Batch) -> Array:
         starts = state_vectors(self.policy, take(batch.observations, batch.bounds[:-1]))
@@ -119,7 +162,7 @@ class ENAC(EpisodicAlgorithm):
         """
 
         def covariance_with_scores(per_step: Array) -> Array:
-            to_go = returns_to_go(per_step, batch.bounds, self.gamma, mean_baseline=True)
+            to_go = returns_to_go(per_step, batch.bounds, self.gamma, True, in_pairs=self.common_random_numbers)
             return batch.scores.sum(batch.discounts * to_go)
 
         target = covariance_with_scores(batch.rewards)

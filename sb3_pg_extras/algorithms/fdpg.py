@@ -11,7 +11,7 @@ from sb3_pg_extras.collection.plans import NoiseKind
 from sb3_pg_extras.core.annotations import Count, Finite, NotNegative, PositiveSchedule, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH
-from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
+from sb3_pg_extras.core.perturbed import FIRST_STEP, PerturbationAlgorithm
 from sb3_pg_extras.core.steps import Step, fixed_step
 from sb3_pg_extras.maths import Array, perturbation
 from sb3_pg_extras.maths.returns import spread
@@ -22,9 +22,10 @@ class FDPG(PerturbationAlgorithm):
 
     The step is ``θ += learning_rate · 2h ĝ / (spread of the returns)``, which for SPSA is that of ARS.
 
-    :param learning_rate: a number or a schedule
-    :param n_delta: M, the pairs in a batch. None takes 8, rounded up to the same number for each env.
-    :param delta_std: h, or a schedule
+    :param learning_rate: a number or a schedule. None takes 0.02, or for a controller the adaptive step.
+    :param n_delta: M, the pairs in a batch. None takes 8, or 2 for a controller, rounded up to the same number
+        for each env.
+    :param delta_std: h, or a schedule. None takes 0.05, or 0.5 / √(its parameters) for a controller.
     :param n_top: learn from only this many pairs, those with the best returns, as ARS does. It adds bias.
     :param differences: ``"spsa"``: each entry of ε is ±1, and ``ĝ = mean(y ε) / h``. ``"regression"``: ε is normal,
         and ĝ is the least-squares fit. ``"coordinate"``: one pair for each weight, whatever ``n_delta`` is.
@@ -38,13 +39,15 @@ class FDPG(PerturbationAlgorithm):
     :param kwargs: see :class:`PolicyGradient`
     """
 
+    usual_learning_rate = 0.02
+
     def __init__(
         self,
         policy: PolicyName,
         env: GymEnv | str,
-        learning_rate: Rate = 0.02,
+        learning_rate: Rate | None = None,
         n_delta: Count | None = None,
-        delta_std: PositiveSchedule = 0.05,
+        delta_std: PositiveSchedule | None = None,
         n_top: Count | None = None,
         gamma: Share = 1.0,
         differences: Literal["spsa", "regression", "coordinate"] = "spsa",
@@ -80,7 +83,7 @@ class FDPG(PerturbationAlgorithm):
         return "signs" if self.differences == "spsa" else "normal" if self.differences == "regression" else "coordinate"
 
     def estimate(self, batch: Batch) -> Array:
-        (noise, returns), size = self.pairs(batch), self.scheduled("delta_std")
+        (noise, returns), size = self.pairs(batch), self.sizes(batch)
         if self.differences == "coordinate":
             gradient = perturbation.half_differences(returns) / size
         elif self.differences == "regression":
@@ -90,6 +93,10 @@ class FDPG(PerturbationAlgorithm):
         return self.over_all_weights(batch.actor, gradient)
 
     def step(self, batch: Batch, direction: Array) -> Step:
-        rate, size = self.scheduled("learning_rate"), self.scheduled("delta_std")
-        step = fixed_step(batch.actor, rate * 2 * size * direction / spread(self.pairs(batch).returns))
-        return Step(step.moved, {"delta_std": size})
+        size = self.noise_scale()
+        if self.learning_rate is None:
+            step = self.adaptive_step(batch, direction, FIRST_STEP)
+        else:
+            rate = self.scheduled("learning_rate")
+            step = fixed_step(batch.actor, rate * 2 * size * direction / spread(self.pairs(batch).returns))
+        return Step(step.moved, step.logs | {"delta_std": float(size)})

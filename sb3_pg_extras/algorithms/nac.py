@@ -126,6 +126,9 @@ class NAC(FixedLengthAlgorithm):
     def _moves_statistics(self) -> bool:
         return super()._moves_statistics() and not self.forgetting
 
+    def _moves_scales(self) -> bool:
+        return super()._moves_scales() and not self.forgetting
+
     def _features(self, batch: Batch) -> tuple[Array, Array]:
         """``φ(s_t)`` and ``φ(s_t) − γ φ(s_(t+1))``, where φ is 0 after termination."""
         states = np.vstack([self._states(batch.observations), self._states(batch.final_observations)])

@@ -23,6 +23,8 @@ class Perturbations:
     :param scale: σ, as one number or one for each weight that is perturbed
     :param perturbed: for each of the actor's weights, whether it is perturbed
     :param deterministic: whether the episodes take the likeliest action
+    :param given: ε for every pair of the whole plan, if it does not follow from the seed
+    :param bounds: the lowest and the highest value of each of the actor's weights, if there are any
     """
 
     kind: NoiseKind
@@ -31,10 +33,14 @@ class Perturbations:
     scale: Array | float
     perturbed: Array
     deterministic: bool
+    given: Array | None = None
+    bounds: tuple[Array, Array] | None = None
 
     @functools.cached_property
     def noise(self) -> Array:
         """ε, one row a pair, with a column for each weight that is perturbed."""
+        if self.given is not None:
+            return self.given[self.pairs]
         noise = np.zeros((len(self.pairs), self.perturbed.sum()), np.float32 if self.kind == "normal" else np.int8)
         for row, pair in zip(noise, self.pairs, strict=True):
             rng = np.random.default_rng([self.seed, pair])
@@ -51,6 +57,10 @@ class Perturbations:
         pair, is_mirror = divmod(episode, 2)
         change = np.zeros(len(theta))
         change[self.perturbed] = self.scale * self.noise[self.pairs.index(pair)].astype(float)
+        if self.bounds is not None:
+            # Clipping one member would shorten the pair's difference and so understate the slope. The whole pair
+            # moves inward instead.
+            theta = np.clip(theta, self.bounds[0] + np.abs(change), self.bounds[1] - np.abs(change))
         return theta - change if is_mirror else theta + change
 
 
@@ -112,3 +122,12 @@ def share_episodes(n_episodes: int, n_envs: int, rng: np.random.Generator) -> li
 def share_pairs(n_pairs: int, n_envs: int) -> list[list[int]]:
     """Pairs dealt to the envs in turn. An env plays both episodes of a pair, one after the other."""
     return [[2 * pair + mirror for pair in range(env, n_pairs, n_envs) for mirror in (0, 1)] for env in range(n_envs)]
+
+
+def pair_seeds(episodes: list[list[int]], started_from: int | None, rng: np.random.Generator) -> list[int]:
+    """The ``env_seeds`` for the result of :func:`share_pairs`.
+
+    :param started_from: the seed that the last plan gave the envs, which have started their next episodes already
+    """
+    seeds = [draw_seed(rng) for _ in range(len(episodes[0]) // 2 + 1)]
+    return seeds if started_from is None else [started_from, *seeds[1:]]

@@ -23,6 +23,7 @@ from typing_extensions import Self
 
 from sb3_pg_extras.actors import blas_threads, make_actor, prefers_cpu
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.controller import require_derivatives
 from sb3_pg_extras.collection import vec_normalize as normalizing
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.buffer import BufferRecord, fill_buffer, read_batch
@@ -33,7 +34,7 @@ from sb3_pg_extras.collection.remote import make_collector
 from sb3_pg_extras.collection.rollouts import concatenate
 from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
 from sb3_pg_extras.collection.vector_envs import as_vec_env
-from sb3_pg_extras.core import annotations, arguments
+from sb3_pg_extras.core import annotations, arguments, tuning
 from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
 from sb3_pg_extras.core.arguments import PolicyName
 from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, give_masks_to_evaluations
@@ -44,8 +45,9 @@ from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.persistence import loading, saving
 from sb3_pg_extras.persistence.archive import Archive, Source
-from sb3_pg_extras.policies import POLICIES, building, statistics
+from sb3_pg_extras.policies import POLICIES, ControllerPolicy, building, statistics
 from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.effects import measure_scales
 from sb3_pg_extras.policies.spaces import Observations, check_supported, is_finite
 from sb3_pg_extras.policies.structure import has_usable_noise, uncompiled
 
@@ -56,8 +58,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     A subclass sets its own arguments as attributes, and then calls this constructor, which checks them all.
     Every algorithm takes the arguments below. Those that SB3 has mean what they mean there.
 
-    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``, or a subclass of
-        ``ActorCriticPolicy``
+    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``,
+        ``"ControllerPolicy"``, or a subclass of ``ActorCriticPolicy``
     :param env: an env, a ``VecEnv``, a Gymnasium vector env or an id. If it has ``action_masks()``, they are obeyed.
     :param gamma: the discount
     :param normalize_observations: whether the policy carries running statistics of its non-image Box observations.
@@ -66,6 +68,7 @@ class PolicyGradient(OnPolicyAlgorithm):
     :param action_center: for Box actions, the action at a network output of 0: one number, or one for each action.
         None takes the middle of the bounds.
     :param action_scale: how far the action moves when that output moves by 1. None takes half the range of the bounds.
+        For a controller or a gain, it only sets the size of the exploration.
     :param use_sde: state-dependent exploration, for the fixed-length methods only
     :param sde_sample_freq: the steps between draws of its noise; -1 draws once a rollout
     :param rollout_buffer_class: the buffer that each update reads
@@ -101,6 +104,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     bootstraps: ClassVar[bool] = False
     #: Whether the method fits the policy's value network.
     has_critic: ClassVar[bool] = False
+    #: Whether the method differentiates the policy.
+    needs_scores: ClassVar[bool] = True
     #: The size of the first hidden layers' initial weights on normalised observations, as a multiple of SB3's.
     first_layer_scale: ClassVar[float] = 1.0
 
@@ -141,7 +146,26 @@ class PolicyGradient(OnPolicyAlgorithm):
         return batch.perturbations is not None or has_usable_noise(self.policy)
 
     def _moves_statistics(self) -> bool:
-        return bool(self.normalize_observations)
+        """A tuned gain keeps the first statistics, since the scales of its weights are measured in their units."""
+        is_gain = self.policy.tuning is not None and not isinstance(self.policy, ControllerPolicy)
+        return bool(self.normalize_observations) and not is_gain
+
+    def _moves_scales(self) -> bool:
+        return self.policy.tuning is not None
+
+    def _learns_std(self) -> bool:
+        return not self.deterministic
+
+    @property
+    def tunes_controller(self) -> bool:
+        """Whether the policy starts as a controller or a gain of the user's, for which some defaults differ."""
+        return building.starts_as_controller(self.policy_class, self.policy_kwargs)
+
+    def adaptive_step(self, batch: Batch, direction: Array, length: Array | float) -> Step:
+        """The step rule for tuning a controller: its first step has this length, in units of the scales."""
+        step, memory = tuning.adaptive_step(batch, direction, length, self.training_state.memory)
+        self.training_state = self.training_state.remembering(**memory)
+        return step
 
     # ---- The arguments ----
 
@@ -264,11 +288,24 @@ class PolicyGradient(OnPolicyAlgorithm):
         building.scale_actions(policy, self.action_center, self.action_scale, "log_std_init" in self.policy_kwargs)
         # A trained model's statistics come with its weights, whatever the env that it is loaded onto.
         done_elsewhere = [] if self.training_state.n_rollouts else normalizing.normalized_members(self.env)
+        if policy.tuning is not None:
+            self._prepare_tuning()
         building.normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_scale)
         self.normalize_observations = policy.normalizer is not None
         if self._live.chooses_device and prefers_cpu(policy):
             self.device = th.device("cpu")
         policy.to(self.device)
+
+    def _prepare_tuning(self) -> None:
+        assert self.policy.tuning is not None
+        self.policy.tuning.refuse_out_of_bounds()
+        self.policy.tuning.learns_std = self._learns_std()
+        # The user may go on to change the module or the arrays, and a saved model is rebuilt from these.
+        self.policy_kwargs = copy.deepcopy(self.policy_kwargs)
+        # Only a critic has any use for normalised observations here.
+        self.normalize_observations = self.bootstraps and self.normalize_observations
+        if self.needs_scores and isinstance(self.policy, ControllerPolicy):
+            require_derivatives(self.policy, type(self).__name__)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own random numbers, the env, and, as SB3 does, the global generators."""
@@ -297,6 +334,11 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def _note_env(self) -> None:
         if self.env is not None:
+            if self.policy.tuning is not None and normalizing.normalized_members(self.env):
+                raise ValueError(
+                    "A controller or a gain works in the env's own units, and VecNormalize would change them: give "
+                    "it norm_obs=False, or remove it"
+                )
             self.env_id, self.env_config = registered_id(self.env, self.env_id), None
             self.policy.needs_masks = self.policy.needs_masks and mask_reader(self.env) is not None
             self._live.displaced_statistics = normalizing.displaced_statistics(self.env)
@@ -374,18 +416,36 @@ class PolicyGradient(OnPolicyAlgorithm):
             if self.learning_rate is not None:
                 self._update_learning_rate(self.policy.optimizer)
             batch = self._batch()
+            # Perturbations were drawn in units of the present scales, so those must stay until the step is taken.
+            if batch.perturbations is None and self.policy.tuning is not None and not self.policy.tuning.is_measured:
+                measure_scales(self.policy, batch.observations)
+                batch = self._batch()
             no_direction = np.zeros(batch.actor.n_weights)
-            direction = np.asarray(self.estimate(batch)) if self._can_learn_from(batch) else no_direction
-            if direction.shape != no_direction.shape:
-                raise ValueError(f"estimate() must return {len(no_direction)} numbers, not {direction.shape}")
+            direction = self._direction(batch) if self._can_learn_from(batch) else no_direction
             size = float(np.linalg.norm(direction))
             step = self.step(batch, direction if math.isfinite(size) else no_direction)
             critic_logs = self.fit_critic(batch)
             if step.moved and self._moves_statistics() and not is_first:
                 step = follow_observations(batch, step)
+            if self._moves_scales() and not step.logs.get("went_back"):
+                measure_scales(self.policy, batch.observations)
             self._n_updates += 1
             self.training_state, self._restore_point = replace(self.training_state, n_failures=0), None
         self._log(batch, {"gradient_norm": size, "skipped_update": float(not step.moved)} | step.logs | critic_logs)
+
+    def _direction(self, batch: Batch) -> Array:
+        state = self.training_state
+
+        def estimate(batch: Batch) -> Array:
+            self.training_state = state  # An estimate may add the batch to the memory, which must happen only once.
+            direction = np.asarray(self.estimate(batch))
+            if direction.shape != (batch.actor.n_weights,):
+                raise ValueError(f"estimate() must return {batch.actor.n_weights} numbers, not {direction.shape}")
+            return direction
+
+        if self.policy.tuning is None:
+            return estimate(batch)
+        return tuning.within_bounds(batch, estimate(batch), estimate if self.natural else None)
 
     def estimate_gradient(self) -> dict[str, Array]:
         """Collect one fresh batch and return the method's ascent direction, before any step rule.
@@ -401,7 +461,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             with normalizing.frozen_statistics(env):
                 self._collect(self.rollout_buffer, self._live.probe_stream)
             batch = self._batch()
-            return batch.actor.named(self.estimate(batch))
+            return batch.actor.named_direction(self.estimate(batch), self.natural)
         except BaseException:
             self._last_obs = None
             raise
@@ -480,6 +540,9 @@ class PolicyGradient(OnPolicyAlgorithm):
             logs["std"] = self.policy.log_std.exp().mean().item()
         for name, value in logs.items():
             self.logger.record(f"train/{name}", value)
+        if self.policy.tuning is not None:
+            for name, value in tuning.parameter_logs(self.policy.tuning).items():
+                self.logger.record(f"controller/{name}", value)
         self.logger.record("train/back_end", batch.actor.back_end, exclude="tensorboard")
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 

@@ -1,20 +1,32 @@
 """Methods that learn from episodes under perturbed weights."""
 
+import math
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.actors.tuned import TunedActor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.collection.plans import CollectionPlan, NoiseKind, Perturbations, draw_seed, share_pairs
+from sb3_pg_extras.collection.plans import CollectionPlan, NoiseKind, Perturbations, draw_seed, pair_seeds, share_pairs
 from sb3_pg_extras.collection.vec_normalize import normalized_members
 from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.core.episodic import default_episodes
+from sb3_pg_extras.core.tuning import stride
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
+from sb3_pg_extras.maths.tuning import orthogonal_directions
 from sb3_pg_extras.policies.spaces import Observations, take
+
+# For a controller, in units of its scales: the length of the first perturbations, and that of the first step.
+_FIRST_PERTURBATION = 0.5
+FIRST_STEP = 0.65
+# Up to this many weights, a controller's perturbations are orthogonal. Among more, random ones nearly are anyway.
+_FEW_WEIGHTS = 100
 
 
 class Pairs(NamedTuple):
@@ -32,10 +44,14 @@ class PerturbationAlgorithm(PolicyGradient):
     """
 
     n_delta: Any
+    delta_std: Any
     n_top: int | None
     alive_bonus_offset: float
     max_episode_length: int
     deterministic = True
+    needs_scores = False
+    #: The default of ``learning_rate``, unless the policy is a controller.
+    usual_learning_rate: ClassVar[float]
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -54,7 +70,17 @@ class PerturbationAlgorithm(PolicyGradient):
         return super().predict(observation, state, episode_start, deterministic or self.deterministic, action_masks)
 
     def default_batch_size(self) -> dict[str, int]:
-        return {"n_delta": default_episodes(8, self.n_envs)}
+        return {"n_delta": default_episodes(2 if self.tunes_controller else 8, self.n_envs)}
+
+    def default_learning_rate(self) -> float | None:
+        return None if self.tunes_controller else self.usual_learning_rate
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.delta_std is None and self.tunes_controller:
+            self.delta_std = _FIRST_PERTURBATION / math.sqrt(make_actor(self.policy).n_weights)
+        elif self.delta_std is None:
+            self.delta_std = 0.05
 
     def noise_kind(self) -> NoiseKind:
         """How each ε is drawn."""
@@ -64,10 +90,12 @@ class PerturbationAlgorithm(PolicyGradient):
         """σ."""
         if (std := self.scheduled("delta_std")) == 0:
             raise ValueError("The schedule for delta_std gave 0, which leaves nothing to compare: keep it above 0")
-        return std
+        return std * (stride(self.training_state.memory) if self.learning_rate is None else 1)
 
     def perturbed(self, actor: Actor) -> Array:
         """True for each weight that can change an episode."""
+        if isinstance(actor, TunedActor):
+            return np.ones(actor.n_weights, dtype=bool)
         idle = getattr(self.policy, "log_std", None) if self.deterministic else None
         return np.concatenate([np.full(part.numel(), part is not idle) for part in actor.parameters.values()])
 
@@ -82,14 +110,27 @@ class PerturbationAlgorithm(PolicyGradient):
         n_pairs = int(perturbed.sum()) if self.noise_kind() == "coordinate" else self.n_delta
         episodes, seeds = share_pairs(n_pairs, self.n_envs), []
         if self.common_random_numbers:
-            seeds = [draw_seed(rng) for _ in range(len(episodes[0]) // 2 + 1)]
-            # The envs have started their next episodes already, from a seed that the last plan gave them.
-            seeds[0] = seeds[0] if (started_from := self._position().seed) is None else started_from
+            seeds = pair_seeds(episodes, self._position().seed, rng)
         pairs = Perturbations(
             self.noise_kind(), draw_seed(rng), range(n_pairs), self.noise_scale(), perturbed, self.deterministic
         )
+        if isinstance(actor, TunedActor):
+            pairs = self._for_controller(pairs, actor, rng)
         plan = CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)
         return [plan._replace(perturbations=pairs, env_seeds=seeds)]
+
+    def _for_controller(self, pairs: Perturbations, actor: TunedActor, rng: np.random.Generator) -> Perturbations:
+        """Pairs that fit between the bounds, and that try every direction before they return to one."""
+        size, noise = actor.n_weights, pairs.noise
+        if pairs.kind != "coordinate" and size <= _FEW_WEIGHTS:
+            # ``estimate_gradient`` starts afresh, so that its mean is the gradient and training is not disturbed.
+            earlier = self.training_state.memory.get("latest_directions") if self._live.is_collecting else None
+            earlier = np.zeros((0, size)) if np.shape(earlier)[1:] != (size,) else earlier
+            directions, earlier = orthogonal_directions(rng, len(noise), size, earlier)
+            self.training_state = self.training_state.remembering(latest_directions=earlier)
+            noise = directions * np.linalg.norm(noise, axis=1, keepdims=True)
+        room = (actor.high - actor.low) / 2 / np.maximum(np.abs(noise).max(axis=0), 1)
+        return replace(pairs, given=noise, scale=np.minimum(pairs.scale, room), bounds=(actor.low, actor.high))
 
     def train(self) -> None:
         # VecNormalize's statistics move between the two episodes of a pair, so there equal starts look different.
@@ -110,6 +151,11 @@ class PerturbationAlgorithm(PolicyGradient):
                 "super().reset(seed=seed), or set common_random_numbers=False",
                 stacklevel=2,
             )
+
+    def sizes(self, batch: Batch) -> Array | float:
+        """The σ that the batch was played with."""
+        assert batch.perturbations is not None
+        return batch.perturbations.scale
 
     def all_pairs(self, batch: Batch) -> Pairs:
         """Every pair of the batch."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch as th
 
 from sb3_pg_extras.actors.base import Actor, Trial
 from sb3_pg_extras.collection.batch import Batch
@@ -35,12 +34,7 @@ def optimizer_step(actor: Actor, direction: Array, normalize: bool) -> Step:
     """Hand the direction to ``policy.optimizer``, at unit length if ``normalize``, so that no reward scale matters."""
     size = float(np.linalg.norm(direction))
     if size > 0:
-        optimizer = actor.policy.optimizer
-        optimizer.zero_grad()
-        for name, part in actor.named(-direction / (size if normalize else 1)).items():
-            actor.parameters[name].grad = th.as_tensor(part).to(actor.parameters[name])
-        optimizer.step()
-        optimizer.zero_grad()
+        actor.descend(-direction / (size if normalize else 1))
     return Step(size > 0, {})
 
 
@@ -92,7 +86,7 @@ def kl_step(
 
 
 def natural_step(batch: Batch, direction: Array, rate: float | None, target_kl: float, damping: float) -> Step:
-    """The step of ENAC and NAC: ``rate`` times the direction, or :func:`kl_step` if there is no rate."""
+    """The step of NAC: ``rate`` times the direction, or :func:`kl_step` if there is no rate."""
     return (
         kl_step(batch, direction, target_kl, damping)[0] if rate is None else fixed_step(batch.actor, rate * direction)
     )

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from scipy.special import comb
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import centred
@@ -16,6 +17,17 @@ def polynomial(points: Array, degree: int) -> Array:
         factors = list(itertools.combinations_with_replacement(range(points.shape[1]), power))
         columns.append(points[:, factors].prod(axis=2))
     return np.hstack(columns)
+
+
+def substitute_in_polynomial(weights: Array, degree: int, slope: Array, offset: Array) -> Array:
+    """The weights V for which ``V polynomial(x) = W polynomial(slope · x + offset)``, by the binomial theorem."""
+    # At a point that is 2 in one dimension and 1 in the others, each monomial is 2 to its power of that dimension.
+    exponents = np.rint(np.log2(polynomial(1 + np.eye(len(slope)), degree))).astype(int)
+    expansion = np.ones((exponents.shape[1],) * 2)
+    for powers, factor, constant in zip(exponents, slope, offset, strict=True):
+        whole, part = powers[:, None], powers[None]
+        expansion *= comb(whole, part) * factor**part * constant ** np.maximum(whole - part, 0)
+    return weights @ expansion
 
 
 def standardised(points: Array) -> Array:

@@ -72,11 +72,14 @@ def gpomdp_optimal_gradient(traces: Iterable[Array], rewards: Array, share: floa
     return np.asarray(sum(terms))
 
 
-def returns_to_go(rewards: Array, bounds: Array, gamma: float, mean_baseline: bool) -> Array:
-    """``G_t`` for each step, less the mean of the other episodes' at that t, where an ended episode counts as 0."""
+def returns_to_go(rewards: Array, bounds: Array, gamma: float, mean_baseline: bool, in_pairs: bool = False) -> Array:
+    """``G_t`` for each step, less the mean of the other episodes' at that t, where an ended episode counts as 0.
+
+    :param in_pairs: whether the baseline of episode 2m is episode 2m + 1 alone, and the other way round
+    """
     lengths = np.diff(bounds)
     padded = pad_episodes(rewards, bounds)
     if mean_baseline:
-        padded = less_mean_of_others(padded)
+        padded = padded - padded[np.arange(len(padded)) ^ 1] if in_pairs else less_mean_of_others(padded)
     sums = discounted_sums(padded.T, gamma, np.zeros(padded.shape[1], dtype=bool)).T
     return sums[np.arange(padded.shape[1]) < lengths[:, None]]

@@ -23,10 +23,10 @@ def mirrored_gradient(noise: Array, returns: Array, std: Array | float) -> Array
     return half_differences(returns) @ noise / (len(noise) * std)
 
 
-def regression_gradient(noise: Array, returns: Array, std: float, ridge: float) -> Array:
+def regression_gradient(noise: Array, returns: Array, std: Array | float, ridge: float) -> Array:
     """``Δ⁺y``. With M pairs and p > M weights that is a projection with mean (M/p) g, so it is scaled by p/M."""
     n_pairs, n_weights = noise.shape
-    return ridge_regression(noise, half_differences(returns) / std, ridge) * max(1, n_weights / n_pairs)
+    return ridge_regression(noise, half_differences(returns), ridge) / std * max(1, n_weights / n_pairs)
 
 
 def log_std_gradient(noise: Array, returns: Array) -> Array:

@@ -29,6 +29,7 @@ from sb3_pg_extras.policies.spaces import (
     leaf,
     leaves,
 )
+from sb3_pg_extras.policies.tuning import Tuning
 
 
 class PolicyAdditions(sb3.BasePolicy):
@@ -49,6 +50,8 @@ class PolicyAdditions(sb3.BasePolicy):
         super().__init__(*args, **kwargs)
         self.normalizer: Normalizer | None = None
         self.scaler: ActionScaler | None = None
+        #: Only for a policy that starts as a working controller.
+        self.tuning: Tuning | None = None
 
     @property
     def numpy_dtype(self) -> np.dtype:

@@ -13,9 +13,14 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy, extended
-from sb3_pg_extras.policies.scaling import ActionScaler, bounds_of
+from sb3_pg_extras.policies.controller import ControllerPolicy
+from sb3_pg_extras.policies.linear import LinearPolicy
+from sb3_pg_extras.policies.scaling import ActionScaler, bounds_of, center_and_scale
 from sb3_pg_extras.policies.statistics import prepare_for_statistics
 from sb3_pg_extras.policies.structure import has_stock_head, output_layer, refuse_inconsistent, runs_user_code
+
+# A working controller needs less noise than a blank policy: this share of each action's half range.
+_CONTROLLER_NOISE = 0.2
 
 
 def check_policy(policy: Any, aliases: Collection[str]) -> None:
@@ -28,6 +33,12 @@ def check_policy(policy: Any, aliases: Collection[str]) -> None:
         raise ValueError(f"The policy {policy!r} is not supported: give a name or a subclass of ActorCriticPolicy")
     elif "lstm_states" in inspect.signature(policy.get_distribution).parameters:
         raise ValueError(f"{policy.__name__} is recurrent, which is not supported: stack frames with VecFrameStack")
+
+
+def starts_as_controller(policy_class: type, policy_kwargs: dict[str, Any]) -> bool:
+    """Whether the policy will have a ``tuning``, which some defaults must know before it is built."""
+    has_gain = any(policy_kwargs.get(name) is not None for name in ("gain", "bias"))
+    return issubclass(policy_class, ControllerPolicy) or (issubclass(policy_class, LinearPolicy) and has_gain)
 
 
 def build_policy(
@@ -45,7 +56,7 @@ def build_policy(
     policy = extended(policy_class)(observation_space, action_space, lambda _: 0.0, use_sde=use_sde, **kwargs)
     policy.set_training_mode(False)
     refuse_inconsistent(policy)
-    policy.has_stock_head = has_stock_head(policy)
+    policy.has_stock_head = policy.tuning is not None or has_stock_head(policy)
     if isinstance(policy.action_dist, StateDependentNoiseDistribution):
         # The noise is built from the hidden layer. SB3 detaches that layer there, which gives the wrong scores.
         policy.action_dist.learn_features = True
@@ -68,6 +79,14 @@ def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool) ->
     if not isinstance(space, spaces.Box) or policy.squash_output:
         if is_given:
             raise ValueError("action_center and action_scale need Box actions without squash_output: leave them out")
+        return
+    if policy.tuning is not None:
+        if center is not None:
+            raise ValueError("A controller or a gain already gives actions in the env's units: leave action_center out")
+        scale = center_and_scale(space)[1] if scale is None else _per_action("action_scale", scale, space)
+        policy.tuning.action_scale = scale
+        if not has_own_std and not policy.use_sde:
+            policy.log_std.copy_(th.tensor(np.log(_CONTROLLER_NOISE * scale)))
         return
     scaler = ActionScaler(space)
     # A user's own output layer or distribution already gives the env's units, as it does in SB3.
@@ -102,7 +121,8 @@ def normalize_observations(
         return
     if keys := policy.normalizer.spans.keys() - set(done_elsewhere):
         policy.normalizer.keep_only(keys)
-        prepare_for_statistics(policy, first_layer_scale)
+        if policy.tuning is None:
+            prepare_for_statistics(policy, first_layer_scale)
     else:
         policy.normalizer = None
 

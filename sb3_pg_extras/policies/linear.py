@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
@@ -13,7 +14,9 @@ from torch import nn
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import MlpPolicy, checksum
 from sb3_pg_extras.policies.features import BASES
+from sb3_pg_extras.policies.gains import read_gain, write_gain
 from sb3_pg_extras.policies.spaces import Observations, as_env_gives, batch_size, example_observations, map_leaves
+from sb3_pg_extras.policies.tuning import Tuning
 
 
 class SharedLinear(nn.Linear):
@@ -33,8 +36,11 @@ class LinearPolicy(MlpPolicy):
     :param basis_kwargs: the arguments of a named basis
     :param state_action_basis: for Discrete actions, a function φ from n observations and n actions to features of
         shape (n, k). The logits are then ``φ(s, a)'θ``, with one θ for all actions.
-    :param with_bias: whether to add a constant to each logit or mean
+    :param with_bias: whether to add a constant to each logit or mean, and learn it. None says yes if ``bias`` is given.
     :param net_arch: the hidden layers of the critic, which reads the same features; ``[]`` makes it linear too
+    :param gain: K of a controller ``K φ(observation) + b`` to start from, in the env's units. The policy is then tuned
+        as a ``ControllerPolicy`` is.
+    :param bias: b
     :param kwargs: as for SB3's ``ActorCriticPolicy``
     """
 
@@ -46,10 +52,13 @@ class LinearPolicy(MlpPolicy):
         basis: str | Callable[[Observations], Array] = "identity",
         basis_kwargs: dict[str, Any] | None = None,
         state_action_basis: Callable[[Observations, Array], Array] | None = None,
-        with_bias: bool = False,
+        with_bias: bool | None = None,
         net_arch: list[int] | dict[str, list[int]] | None = None,
+        gain: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
         **kwargs: Any,
     ) -> None:
+        with_bias = bias is not None if with_bias is None else with_bias
         if not callable(basis) and basis not in BASES:
             raise ValueError(f"Unknown basis {basis!r}: use one of {', '.join(BASES)}, or a function")
         if state_action_basis and (basis != "identity" or with_bias or not isinstance(action_space, spaces.Discrete)):
@@ -65,6 +74,19 @@ class LinearPolicy(MlpPolicy):
         self.centers_observations = with_bias or basis == "polynomial"
         critic = net_arch.get("vf", []) if isinstance(net_arch, dict) else [64, 64] if net_arch is None else net_arch
         super().__init__(observation_space, action_space, lr_schedule, net_arch={"pi": [], "vf": critic}, **kwargs)
+        self.gain, self.bias = gain, bias
+        if gain is not None or bias is not None:
+            write_gain(self, gain, bias)
+            parameters = dict(zip(("gain", "bias"), self.action_net.parameters(), strict=False))
+            self.tuning = Tuning(parameters, spaces.flatdim(action_space))
+
+    def get_gain(self) -> tuple[Array, Array]:
+        """K and b of the means or logits ``K φ(observation) + b``, in the env's units, whatever is rescaled inside."""
+        return read_gain(self)
+
+    def set_gain(self, gain: ArrayLike, bias: ArrayLike | None = None) -> None:
+        """Act by this K and b from now on; None is a b of 0. Without ``with_bias``, training leaves b as it is."""
+        write_gain(self, gain, bias)
 
     @property
     def is_identity(self) -> bool:
@@ -118,5 +140,5 @@ class LinearPolicy(MlpPolicy):
         return np.hstack([self.state_action_basis(obs, np.full(batch_size(obs), action)) for action in actions])
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own = ("basis", "basis_kwargs", "state_action_basis", "with_bias")
+        own = ("basis", "basis_kwargs", "state_action_basis", "with_bias", "gain", "bias")
         return super()._get_constructor_parameters() | {name: getattr(self, name) for name in own}

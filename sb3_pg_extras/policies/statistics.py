@@ -47,19 +47,25 @@ def awaits_statistics(policy: Policy) -> bool:
     """Whether the policy has no statistics yet, and no weights whose meaning they would change."""
     if policy.normalizer is None or policy.normalizer.count != 0:
         return False
+    if policy.tuning is not None:
+        return not getattr(policy.value_net, "weight", th.zeros(1)).any()
     heads = [getattr(head, "weight", th.zeros(1)) for head in (policy.action_net, policy.value_net)]
     return not policy.has_stock_head or not any(weights.any() for weights in heads)
 
 
 def ignores_observations(policy: Policy) -> bool:
     """Whether a policy that :func:`awaits_statistics` will act just the same once it has them."""
-    return policy.has_stock_head and not policy.use_sde
+    return policy.tuning is not None or (policy.has_stock_head and not policy.use_sde)
 
 
 def set_first_statistics(policy: Policy, observations: Observations) -> None:
     """Give a policy that :func:`awaits_statistics` those of a batch."""
     assert policy.normalizer is not None
     fitted = policy.normalizer.observe(policy.normalizer.rows(observations))
+    if isinstance(policy, LinearPolicy) and policy.tuning is not None:
+        gain = policy.get_gain()
+        policy.normalizer.write(**fitted._asdict())
+        return policy.set_gain(*gain)
     stays_linear = isinstance(policy, LinearPolicy) and policy.is_identity
     margins = np.where(stays_linear & (fitted.scale >= _RESTING), _LINEAR_MARGIN, 1)
     policy.normalizer.write(**fitted._asdict(), clipped=margins * policy.normalizer.read("active"))

@@ -126,7 +126,8 @@ def _map_leaves(function: Callable[[str, Any], Any], value: Any, key: str) -> An
 
 
 def _names_class(key: str, value: Any) -> bool:
-    return isinstance(value, str) and (key.endswith(("_class", "_fn")) or value in known_classes().values())
+    is_class_key = key.endswith(("_class", "_fn")) or key == "controller"
+    return isinstance(value, str) and (is_class_key or value in known_classes().values())
 
 
 def _clean_leaf(key: str, value: Any) -> Any:

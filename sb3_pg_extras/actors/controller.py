@@ -1,0 +1,73 @@
+"""The actor of a ``ControllerPolicy``. It differentiates the controller only when a method asks for scores."""
+
+import functools
+import itertools
+import math
+import warnings
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from sb3_pg_extras.actors.autograd import AutogradActor
+from sb3_pg_extras.actors.base import Actor, Sampler
+from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.controller import ControllerPolicy
+from sb3_pg_extras.policies.spaces import Observations, choice_sizes, map_leaves
+
+
+class ControllerActor(AutogradActor):
+    """θ is the log standard deviations, if any, followed by the controller's trainable parameters."""
+
+    policy: ControllerPolicy
+
+    def __init__(self, policy: ControllerPolicy) -> None:
+        policy.set_training_mode(False)
+        own = {getattr(policy, "log_std", None), *policy.tuning.tensors.values()}
+        parameters = {name: each for name, each in policy.named_parameters() if each in own and each.requires_grad}
+        Actor.__init__(self, policy, parameters)
+        self._tensors = [*parameters.values(), *policy.buffers()]
+
+    def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
+        """Torch's distributions take several times as long as a small controller, so NumPy adds the noise."""
+        policy, space = self.policy, self.policy.action_space
+        tensors = None if theta is None else self.tensors(theta)
+        log_std = self.named(self.read() if theta is None else theta).get("log_std")
+        if log_std is None and isinstance(space, spaces.Box):
+            log_std = policy.log_std.numpy(force=True)
+        as_tensor = functools.partial(th.as_tensor, device=policy.device)
+        std, shape = None if log_std is None else np.exp(log_std), (-1, *(space.shape or ()))
+        spans = list(itertools.pairwise(np.cumsum([0, *choice_sizes(space)]).tolist()))
+
+        def sample(observations: Observations, mask_logits: Array | None) -> Array:
+            with th.no_grad():
+                run = functools.partial(policy.outputs, map_leaves(as_tensor, observations))
+                outputs = (run() if tensors is None else self.under(tensors, run)).numpy(force=True).copy()
+            if math.isnan(outputs.max()):
+                raise ValueError("The controller gave NaN, which the env did not get: set bounds on its parameters")
+            if rng is not None and std is not None:
+                outputs += std * rng.standard_normal(outputs.shape)
+            elif rng is not None:
+                outputs += rng.gumbel(size=outputs.shape) if spans else rng.logistic(size=outputs.shape)
+            if mask_logits is not None:
+                outputs += mask_logits
+            if spans:
+                return np.array([outputs[:, start:stop].argmax(1) for start, stop in spans]).T.reshape(shape)
+            return outputs.reshape(shape) if std is not None else (outputs > 0).astype(outputs.dtype)
+
+        return sample
+
+
+@th.enable_grad()
+def require_derivatives(policy: ControllerPolicy, method: str) -> None:
+    """Raise a ValueError if autograd cannot follow the controller, and warn if it misses some of the parameters."""
+    tuning = policy.tuning
+    free = {name: tensor for name, tensor in tuning.tensors.items() if tuning.movable()[tuning.spans[name]].any()}
+    remedy = "write it in torch operations, with no .item() or NumPy, or use FDPG or PGPE, which need no derivative"
+    try:
+        slopes = th.autograd.grad(policy.outputs(policy.examples(64)).sum(), list(free.values()), allow_unused=True)
+    except RuntimeError as error:
+        raise ValueError(f"{method} cannot differentiate the controller ({error}): {remedy}") from error
+    # Only a warning, since a parameter may be used in a branch that the made-up observations did not reach.
+    if missed := [name for name, slope in zip(free, slopes, strict=True) if slope is None]:
+        warnings.warn(f"{method} found no derivative in the controller's {', '.join(missed)}: {remedy}", stacklevel=2)
