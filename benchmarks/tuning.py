@@ -35,7 +35,7 @@ TEST_SEEDS = range(10**6, 10**6 + 50)
 # best of 0.25, 0.5 and 1 on the plants that this package's defaults were chosen on, which are not those here.
 FIRST_SIZES = {"Nelder-Mead": (1.0, 1.0), "CMA-ES": (1.0, 0.5)}
 SHARED = ", shared seeds"
-BASELINES = [name + suffix for suffix in ("", SHARED) for name in FIRST_SIZES]
+BASELINES = [name + suffix for suffix in (SHARED, "") for name in FIRST_SIZES]
 OURS = ["ENAC", "FDPG", "PGPE"]
 #: With this ending, the env ignores the seeds that it is given, as a real machine does.
 UNSEEDED = ", no seeds"
@@ -87,13 +87,14 @@ def run(problem, method, seed, report):
 
     if name == "Nelder-Mead":
         simplex = np.vstack([problem.origin, FIRST_SIZES[name][is_shared] * np.eye(len(problem.origin))])
+        test_cost = functools.cache(problem.cost)
         options = {"initial_simplex": simplex, "xatol": 0, "fatol": 0, "maxfev": 10**4}
         minimize(
             episode,
             problem.origin,
             method=name,
             options=options,
-            callback=lambda best: report(n_episodes, problem.cost(best)),
+            callback=lambda best: report(n_episodes, test_cost(tuple(best))),
         )
     elif name == "CMA-ES":
         search = cma.CMAEvolutionStrategy(

@@ -100,6 +100,8 @@ class CollectionPlan(NamedTuple):
         """Plans of one episode an env, for envs that can be seeded only by resetting all of them."""
         return [
             self._replace(
+                # Perturbed episodes derive their action noise from their numbers. Others need a new seed each round.
+                seed=self.seed if self.perturbations else draw_seed(np.random.default_rng([self.seed, turn])),
                 episodes=[episodes[turn : turn + 1] for episodes in self.episodes],
                 env_seeds=[self.env_seeds[turn // 2]],
             )

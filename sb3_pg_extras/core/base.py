@@ -540,9 +540,8 @@ class PolicyGradient(OnPolicyAlgorithm):
             logs["std"] = self.policy.log_std.exp().mean().item()
         for name, value in logs.items():
             self.logger.record(f"train/{name}", value)
-        if self.policy.tuning is not None:
-            for name, value in tuning.parameter_logs(self.policy.tuning).items():
-                self.logger.record(f"controller/{name}", value)
+        for name, value in tuning.parameter_logs(self.policy).items():
+            self.logger.record(f"controller/{name}", value)
         self.logger.record("train/back_end", batch.actor.back_end, exclude="tensorboard")
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 

@@ -12,7 +12,8 @@ from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.core.steps import Step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.tuning import agreement, has_collapsed
-from sb3_pg_extras.policies.tuning import Tuning
+from sb3_pg_extras.policies import LinearPolicy
+from sb3_pg_extras.policies.base import Policy
 
 # The share of each step that is carried into the next.
 _MOMENTUM = 0.4
@@ -84,11 +85,12 @@ def within_bounds(batch: Batch, direction: Array, estimate_again: Callable[[Batc
     return direction
 
 
-def parameter_logs(tuning: Tuning) -> dict[str, float]:
-    """The free parameters by name, if they are few."""
+def parameter_logs(policy: Policy) -> dict[str, float]:
+    """A controller's free parameters by name, if they are few."""
+    if (tuning := policy.tuning) is None:
+        return {}
     movable = tuning.movable()
     if movable.sum() > _MOST_LOGGED:
         return {}
-    return {
-        name: float(value) for name, value, free in zip(tuning.names(), tuning.values(), movable, strict=True) if free
-    }
+    values = np.append(*policy.get_gain()) if isinstance(policy, LinearPolicy) else tuning.values()
+    return {name: float(values[entry]) for entry, name in enumerate(tuning.names()) if movable[entry]}
