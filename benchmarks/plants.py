@@ -3,6 +3,8 @@
 A plant's equations take one number or an array for each state variable, so they run one episode or many at once.
 """
 
+from typing import ClassVar
+
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -16,7 +18,7 @@ class Plant:
     low: float
     high: float
     #: The controller's parameters, where they start.
-    parameters: dict
+    parameters: ClassVar[dict]
 
     def start(self, uniform):
         """The first state."""
@@ -36,7 +38,7 @@ class Oven(Plant):
     """A heater with a lag, under a PID. Only its set point is random."""
 
     low, high, n_uniform, n_normal = 0, 400, 1, 0
-    parameters = {"kp": 5.0, "ki": 0.2, "kd": 0.0}
+    parameters: ClassVar = {"kp": 5.0, "ki": 0.2, "kd": 0.0}
 
     def start(self, uniform):
         zero, rise = 0 * uniform[0], 30 + 10 * uniform[0]
@@ -59,7 +61,7 @@ class Motor(Plant):
     """A motor's speed in rpm under a random load, with friction and a noisy sensor. PI with feedforward."""
 
     low, high = -24, 24
-    parameters = {"kp": 0.002, "ki": 0.0001, "feedforward": 0.0}
+    parameters: ClassVar = {"kp": 0.002, "ki": 0.0001, "feedforward": 0.0}
 
     def start(self, uniform):
         zero, target = 0 * uniform[0], 1500 + 600 * uniform[0]
@@ -83,7 +85,7 @@ class Tanks(Plant):
     """A pump fills a tank that drains into a second, whose level is to be held. PID with an offset."""
 
     low, high, n_steps = 0, 1, 80
-    parameters = {"kp": 0.01, "ki": 0.001, "kd": 0.0, "offset": 0.1}
+    parameters: ClassVar = {"kp": 0.01, "ki": 0.001, "kd": 0.0, "offset": 0.1}
 
     def start(self, uniform):
         zero, level, target = 0 * uniform[0], 8 + 4 * uniform[0], 20 + 4 * uniform[1]
@@ -107,7 +109,7 @@ class Crane(Plant):
     """A trolley must bring a swinging load to rest, in wind. State feedback that starts blind to the swing."""
 
     low, high, n_steps, n_normal = -2000, 2000, 80, 1
-    parameters = {"position": 40.0, "speed": 100.0, "angle": 0.0, "swing": 0.0}
+    parameters: ClassVar = {"position": 40.0, "speed": 100.0, "angle": 0.0, "swing": 0.0}
 
     def start(self, uniform):
         return 4 + 2 * uniform[0], 0 * uniform[0], 0.15 * uniform[1], 0 * uniform[0]
@@ -128,7 +130,7 @@ class Lane(Plant):
     """A car with slow steering keeps its lane at a random speed. Each gain is scheduled on the speed."""
 
     low, high, n_uniform, n_normal = -0.1, 0.1, 3, 1
-    parameters = {"offset": 0.002, "heading": 0.05, "offset_when_slow": 0.0, "heading_when_slow": 0.0}
+    parameters: ClassVar = {"offset": 0.002, "heading": 0.05, "offset_when_slow": 0.0, "heading_when_slow": 0.0}
 
     def start(self, uniform):
         return 1.5 * uniform[0], 0.05 * uniform[1], 20 + 10 * uniform[2], 0 * uniform[0]
@@ -151,7 +153,7 @@ class Balance(Plant):
     """A pole on a cart, which is unstable: too long a step in the gains lets it fall. State feedback."""
 
     low, high, n_steps, n_normal = -15, 15, 80, 1
-    parameters = {"position": 0.1, "speed": 0.3, "angle": 15.0, "swing": 2.0}
+    parameters: ClassVar = {"position": 0.1, "speed": 0.3, "angle": 15.0, "swing": 2.0}
 
     def start(self, uniform):
         return uniform[0], 0 * uniform[0], 0.08 * uniform[1], 0 * uniform[0]
@@ -171,11 +173,11 @@ class Balance(Plant):
 class ViaPoint(Plant):
     """A joint must pass 1.5 rad after 0.4 s and rest at 1 rad after 1 s, with little acceleration.
 
-    The controller is a movement primitive: a spring to the goal, plus ten bumps along the phase whose weights start at 0.
+    The controller is a movement primitive: a spring to the goal, plus ten bumps in time whose weights start at 0.
     """
 
     low, high, n_steps, n_normal = -150, 150, 50, 1
-    parameters = {"weights": [0.0] * 10}
+    parameters: ClassVar = {"weights": [0.0] * 10}
     centers = th.linspace(0, 1, 10)
 
     def start(self, uniform):

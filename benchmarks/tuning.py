@@ -51,7 +51,7 @@ class UnseededEnv(PlantEnv):
 
 
 class Problem:
-    """A plant's controller as a black-box optimiser sees it: from its start, in units of the scales that ours measure."""
+    """A controller as a black-box optimiser sees it: from its start, in units of the scales that ours measure."""
 
     def __init__(self, name):
         self.plant = getattr(plants, name)()
@@ -189,12 +189,11 @@ def draw_picture(results, seeds):
     episodes = np.arange(201)
     for method in [*OURS, "GPOMDP", "REINFORCE", *(name for name in BASELINES if name.endswith(SHARED))]:
         left = [left_after(results.curve("ViaPoint", method, seed, 200), episodes) for seed in seeds]
-        low, median, high = 100 * np.quantile(left, [0.25, 0.5, 0.75], axis=0)
-        (line,) = axes.plot(episodes, median, "--" if method in BASELINES else "-", label=method.removesuffix(SHARED))
-        axes.fill_between(episodes, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
-    axes.set(xlabel="Episodes", ylabel="Cost above the optimum, as a share of the start's", yscale="log", xlim=(0, 200))
+        style = "--" if method in BASELINES else "-"
+        axes.plot(episodes, 100 * np.median(left, axis=0), style, label=method.replace(", ", ",\n"))
+    axes.set(xlabel="Episodes", ylabel="Gap to the best cost that is left", yscale="log", xlim=(0, 200))
     axes.yaxis.set_major_formatter("{x:g}%")
-    axes.set_title(f"A movement primitive with 10 weights: median and quartiles of {len(seeds)} seeds")
+    axes.set_title(f"A movement primitive with 10 weights: the median of {len(seeds)} seeds")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(Path(__file__).parent.parent / "docs" / "images" / "tuning.png", dpi=110)

@@ -20,6 +20,7 @@ PAGES.remove(ROOT / "docs" / "results.md")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # A script can import the files beside it.
     if page.stem == "zoo":  # Importing the zoo patches Gymnasium.
         monkeypatch.setenv("MPLBACKEND", "agg")
         subprocess.run([sys.executable, doc_blocks.__file__, page], check=True)

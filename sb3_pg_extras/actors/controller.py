@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch as th
@@ -35,14 +36,13 @@ class ControllerActor(AutogradActor):
         log_std = self.named(self.read() if theta is None else theta).get("log_std")
         if log_std is None and isinstance(space, spaces.Box):
             log_std = policy.log_std.numpy(force=True)
-        as_tensor = functools.partial(th.as_tensor, device=policy.device)
+        run = _runner(policy)
         std, shape = None if log_std is None else np.exp(log_std), (-1, *(space.shape or ()))
         spans = list(itertools.pairwise(np.cumsum([0, *choice_sizes(space)]).tolist()))
 
         def sample(observations: Observations, mask_logits: Array | None) -> Array:
             with th.no_grad():
-                run = functools.partial(policy.outputs, map_leaves(as_tensor, observations))
-                outputs = (run() if tensors is None else self.under(tensors, run)).numpy(force=True).copy()
+                outputs = run(observations) if tensors is None else self.under(tensors, lambda: run(observations))
             if math.isnan(outputs.max()):
                 raise ValueError("The controller gave NaN, which the env did not get: set bounds on its parameters")
             if rng is not None and std is not None:
@@ -56,6 +56,22 @@ class ControllerActor(AutogradActor):
             return outputs.reshape(shape) if std is not None else (outputs > 0).astype(outputs.dtype)
 
         return sample
+
+
+def _runner(policy: ControllerPolicy) -> Callable[[Observations], Array]:
+    """``policy.outputs`` from arrays to a new array. In the usual case NumPy does the conversions, which is quicker."""
+    space, controller, dtype, device = policy.observation_space, policy.controller, policy.numpy_dtype, policy.device
+    is_usual = isinstance(space, spaces.Box) and device.type == "cpu" and type(policy) is ControllerPolicy
+    as_tensor, shape = functools.partial(th.as_tensor, device=device), (-1, policy.n_outputs)
+
+    def run(observations: Observations) -> Array:
+        if is_usual and (policy.takes_batches or len(observations) == 1):
+            outputs = controller(th.from_numpy(observations.astype(dtype)))
+        else:
+            outputs = policy.outputs(map_leaves(as_tensor, observations))
+        return np.array(outputs.numpy(force=True) if isinstance(outputs, th.Tensor) else outputs, dtype).reshape(shape)
+
+    return run
 
 
 @th.enable_grad()

@@ -541,7 +541,8 @@ class PolicyGradient(OnPolicyAlgorithm):
         for name, value in logs.items():
             self.logger.record(f"train/{name}", value)
         for name, value in tuning.parameter_logs(self.policy).items():
-            self.logger.record(f"controller/{name}", value)
+            # SB3's printed table cuts long names short, and raises an error if two of them then look alike.
+            self.logger.record(f"controller/{name}", value, exclude=("stdout", "log") if len(name) > 33 else None)
         self.logger.record("train/back_end", batch.actor.back_end, exclude="tensorboard")
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 

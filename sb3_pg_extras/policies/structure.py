@@ -60,6 +60,8 @@ def has_usable_noise(policy: Policy) -> bool:
         return True
     if policy.scaler is not None:
         log_std = log_std - policy.scaler.scale.abs().log()
+    elif policy.tuning is not None:
+        log_std = log_std - th.tensor(policy.tuning.action_scale).to(log_std).log()
     return bool(log_std.min() > math.log(8 * th.finfo(next(policy.parameters()).dtype).eps))
 
 

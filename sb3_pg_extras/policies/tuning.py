@@ -117,6 +117,12 @@ class Tuning(nn.Module):
                 f"{self.low[entry]:g} to {self.high[entry]:g}: change the value or the bounds"
             )
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """A scale that the user gives, as for a warm start, replaces the one that was saved."""
+        given = self.scale[self.is_given]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self.scale[self.is_given] = given
+
     def _find(self, argument: str, name: str) -> Array:
         """The entries of a parameter, in its shape; or those of a submodule, a row or one element."""
         if name in self.tensors:

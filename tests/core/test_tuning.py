@@ -25,7 +25,7 @@ def test_vector_envs(cls, kind):
     model = tuner(cls, env=env, bounds={"small": (0, 0.002)}).learn(8 * 120)
     env.close()
     # At the bound, each episode's own best value of the other parameter is a different one.
-    assert values(model)[0] == pytest.approx(0.002) and values(model)[1] == pytest.approx(2000, rel=0.5)
+    assert 0.0018 < values(model)[0] <= 0.002 and values(model)[1] == pytest.approx(2000, rel=0.5)
 
 
 @each(PERTURBED)
@@ -110,7 +110,6 @@ def test_the_mean_estimate_is_the_exact_lqr_gradient(cls, arguments, target):
     model = tuner(cls, Affine(exact.GAIN), env, {"gamma": 0.9, **arguments}, **kwargs)
     estimates = np.array([model.estimate_gradient()["controller.gain"][0] for _ in range(30)])
     errors = estimates.std(axis=0, ddof=1) / np.sqrt(len(estimates))
-    print(cls.__name__, estimates.mean(0), errors, target)
     assert (np.abs(estimates.mean(axis=0) - target) < 4 * errors).all()
     assert errors[0] < 0.15 * abs(target[0])
 

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+from collections import OrderedDict
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +16,7 @@ from sb3_pg_extras import ENAC, FDPG, PGPE, REINFORCE, TRPO, ControllerPolicy, l
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.persistence.archive import Archive
 from tests.controllers import Affine, BlackBox, Named, Target, tuner, values
-from tests.envs import Probe
+from tests.envs import Masked, Probe
 from tests.support import ALL, FIXED_LENGTH, PERTURBED, assert_same_weights, each, logged, update, vec
 
 STATES = np.float32([[500, 0.002], [-2e4, 0], [3e4, 1]])
@@ -64,7 +65,7 @@ def test_dict_observations_and_every_kind_of_action(cls, space, n_outputs):
     seen = spaces.Dict({"x": spaces.Box(-1, 1, (2,), np.float64), "mode": spaces.Discrete(3, start=5)})
     model = tuner(cls, FromDict(n_outputs), Probe(seen, space), quick(cls))
     before = values(model)
-    assert np.abs(values(update(model, 2)) - before).max() > 1e-3
+    assert np.abs(values(update(model)) - before).max() > 1e-3
 
     # The quick sampler draws from the distribution that the scores are taken of.
     observations = {"x": np.full((4000, 2), 0.5), "mode": np.full(4000, 6)}
@@ -110,13 +111,15 @@ def test_a_saved_model_goes_on_as_it_would_have(cls, tmp_path):
     assert not any(b"sb3_pg_extras" in each for each in pickles)
     loaded = load(tmp_path / "model", Repeating())
     assert_same_weights(loaded, model)
+    saved = values(model)
     assert_same_weights(update(loaded, 3), update(model, 3))
     assert values(loaded)[0] <= 0.0025
 
     model.policy.save(tmp_path / "policy")
     for policy in (ControllerPolicy.load(tmp_path / "policy"), copy.deepcopy(model.policy.controller)):
         assert [*policy.parameters()][-1].tolist() == model.policy.controller.gain.tolist()
-    assert values(FDPG.warm_start(tmp_path / "model", Target())).shape == (2,)
+    warm = FDPG.warm_start(tmp_path / "model", Target(), policy_kwargs={"scales": {"gain[0][1]": 7}})
+    assert np.array_equal(values(warm), saved) and warm.policy.tuning.scales()["gain"][0, 1] == 7
 
 
 @pytest.mark.parametrize(
@@ -142,6 +145,15 @@ def test_a_saved_model_goes_on_as_it_would_have(cls, tmp_path):
 def test_bad_input_is_refused_at_once(kwargs, message):
     with pytest.raises(ValueError, match=message):
         tuner(TRPO, **kwargs)
+
+
+def test_masks_are_obeyed_and_long_names_can_be_printed(capsys):
+    env = Masked()
+    layer = nn.Linear(env.observation_space.shape[0], env.action_space.n)
+    controller = nn.Sequential(OrderedDict(a_layer_whose_name_is_longer_than_the_table=layer))
+    for cls in (ENAC, PGPE):
+        tuner(cls, controller, env, {"verbose": 1}).learn(60)
+    assert "stride" in capsys.readouterr().out and len(env.actions) == 120
 
 
 def test_nan_never_reaches_the_env():
