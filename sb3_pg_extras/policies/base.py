@@ -30,6 +30,7 @@ from sb3_pg_extras.policies.spaces import (
     leaves,
 )
 from sb3_pg_extras.policies.tracing import no_validation
+from sb3_pg_extras.policies.tuning import Tuning
 
 
 class PolicyAdditions(sb3.BasePolicy):
@@ -50,6 +51,8 @@ class PolicyAdditions(sb3.BasePolicy):
         super().__init__(*args, **kwargs)
         self.normalizer: Normalizer | None = None
         self.scaler: ActionScaler | None = None
+        #: Only for a policy that starts as a working controller.
+        self.tuning: Tuning | None = None
 
     @property
     def numpy_dtype(self) -> np.dtype:
