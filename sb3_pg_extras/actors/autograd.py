@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -13,11 +14,13 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pg_extras.actors.autograd_scores import AutogradScores, in_chunks
 from sb3_pg_extras.actors.base import Actor, Sampler, Scores
+from sb3_pg_extras.actors.choices import STOCK_DISTRIBUTIONS, chooser, draw_noise
 from sb3_pg_extras.actors.vectors import split
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.masks import masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations
+from sb3_pg_extras.policies.structure import is_stock
 
 Result = TypeVar("Result")
 # The threads of a Dask worker share torch's generator.
@@ -73,8 +76,43 @@ class AutogradActor(Actor):
             own.data = tensor
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
+        tensors, run = None if theta is None else self.tensors(theta), self._output_function()
+        if run is None:
+            return self._torch_sampler(rng, tensors, sde_period)
+        space, choose = self.policy.action_space, chooser(self.policy.action_space)
+        log_std = getattr(self.policy, "log_std", th.zeros(0)).numpy(force=True)
+        if theta is not None:
+            log_std = self.named(theta).get("log_std", log_std)
+
+        def sample(observations: Observations, mask_logits: Array | None) -> Array:
+            with th.no_grad():
+                outputs = run(observations) if tensors is None else self.under(tensors, lambda: run(observations))
+            if rng is not None:
+                outputs += draw_noise(space, rng, log_std, outputs.shape)
+            return choose(outputs if mask_logits is None else outputs + mask_logits)
+
+        return sample
+
+    def _output_function(self) -> Callable[[Observations], Array] | None:
+        """From observations to a new array of means or logits; None if the distribution may be more than those."""
+        policy, device = self.policy, self.policy.device
+        if not is_stock(policy) or type(policy.action_dist) not in STOCK_DISTRIBUTIONS:
+            return None
+
+        def run(observations: Observations) -> Array:
+            features = policy.pi_features_extractor(policy.prepare(obs_as_tensor(observations, device)))
+            outputs = policy.action_net(policy.mlp_extractor.forward_actor(features))
+            values = (outputs if policy.scaler is None else policy.scaler(outputs)).numpy(force=True)
+            if math.isnan(values.max()):
+                raise ValueError("The policy gave NaN, which the env did not get: check its features extractor")
+            return values
+
+        return run
+
+    def _torch_sampler(
+        self, rng: np.random.Generator | None, tensors: list[th.Tensor] | None, sde_period: int
+    ) -> Sampler:
         policy, device, steps = self.policy, self.policy.device, itertools.count()
-        tensors = None if theta is None else self.tensors(theta)
         shape = (-1, *(policy.action_space.shape or ()))
 
         def sample(observations: Observations, mask_logits: Array | None) -> Array:

@@ -1,7 +1,6 @@
 """The actor of a ``ControllerPolicy``. It differentiates the controller only when a method asks for scores."""
 
 import functools
-import itertools
 import math
 import warnings
 from collections.abc import Callable
@@ -11,10 +10,10 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_pg_extras.actors.autograd import AutogradActor
-from sb3_pg_extras.actors.base import Actor, Sampler
+from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.controller import ControllerPolicy
-from sb3_pg_extras.policies.spaces import Observations, choice_sizes, map_leaves
+from sb3_pg_extras.policies.spaces import Observations, map_leaves
 
 
 class ControllerActor(AutogradActor):
@@ -29,33 +28,8 @@ class ControllerActor(AutogradActor):
         Actor.__init__(self, policy, parameters)
         self._tensors = [*parameters.values(), *policy.buffers()]
 
-    def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
-        """Torch's distributions take several times as long as a small controller, so NumPy adds the noise."""
-        policy, space = self.policy, self.policy.action_space
-        tensors = None if theta is None else self.tensors(theta)
-        log_std = self.named(self.read() if theta is None else theta).get("log_std")
-        if log_std is None and isinstance(space, spaces.Box):
-            log_std = policy.log_std.numpy(force=True)
-        run = _runner(policy)
-        std, shape = None if log_std is None else np.exp(log_std), (-1, *(space.shape or ()))
-        spans = list(itertools.pairwise(np.cumsum([0, *choice_sizes(space)]).tolist()))
-
-        def sample(observations: Observations, mask_logits: Array | None) -> Array:
-            with th.no_grad():
-                outputs = run(observations) if tensors is None else self.under(tensors, lambda: run(observations))
-            if math.isnan(outputs.max()):
-                raise ValueError("The controller gave NaN, which the env did not get: set bounds on its parameters")
-            if rng is not None and std is not None:
-                outputs += std * rng.standard_normal(outputs.shape)
-            elif rng is not None:
-                outputs += rng.gumbel(size=outputs.shape) if spans else rng.logistic(size=outputs.shape)
-            if mask_logits is not None:
-                outputs += mask_logits
-            if spans:
-                return np.array([outputs[:, start:stop].argmax(1) for start, stop in spans]).T.reshape(shape)
-            return outputs.reshape(shape) if std is not None else (outputs > 0).astype(outputs.dtype)
-
-        return sample
+    def _output_function(self) -> Callable[[Observations], Array]:
+        return _runner(self.policy)
 
 
 def _runner(policy: ControllerPolicy) -> Callable[[Observations], Array]:
@@ -69,7 +43,10 @@ def _runner(policy: ControllerPolicy) -> Callable[[Observations], Array]:
             outputs = controller(th.from_numpy(observations.astype(dtype)))
         else:
             outputs = policy.outputs(map_leaves(as_tensor, observations))
-        return np.array(outputs.numpy(force=True) if isinstance(outputs, th.Tensor) else outputs, dtype).reshape(shape)
+        values = np.array(outputs.numpy(force=True) if isinstance(outputs, th.Tensor) else outputs, dtype)
+        if math.isnan(values.max()):
+            raise ValueError("The controller gave NaN, which the env did not get: set bounds on its parameters")
+        return values.reshape(shape)
 
     return run
 

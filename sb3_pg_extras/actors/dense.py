@@ -1,16 +1,15 @@
 """The closed-form actor: NumPy passes through a dense network, with no autograd and no torch call for a step."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common import distributions
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
 from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores
+from sb3_pg_extras.actors.choices import STOCK_DISTRIBUTIONS, chooser, draw_noise
 from sb3_pg_extras.actors.dense_critic import DenseCritic
 from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.actors.vectors import join
@@ -21,12 +20,6 @@ from sb3_pg_extras.policies.spaces import Observations, choice_sizes, has_images
 from sb3_pg_extras.policies.structure import is_stock
 
 _ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
-_DISTRIBUTIONS = (
-    distributions.DiagGaussianDistribution,
-    distributions.CategoricalDistribution,
-    distributions.MultiCategoricalDistribution,
-    distributions.BernoulliDistribution,
-)
 # A call to the random generator costs as much as a layer does, so the noise for this many actions is drawn at once.
 _NOISE_BLOCK = 128
 
@@ -35,7 +28,7 @@ def is_dense(policy: Policy) -> bool:
     """Whether the closed form computes exactly what the policy does. It goes by exact types, never by subclass."""
     return (
         is_stock(policy)
-        and type(policy.action_dist) in _DISTRIBUTIONS
+        and type(policy.action_dist) in STOCK_DISTRIBUTIONS
         and type(policy.mlp_extractor) is MlpExtractor
         and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
         and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
@@ -108,7 +101,6 @@ class DenseActor(Actor):
         return DenseCritic(self.policy, net, parameters, self.encode)
 
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
-        """Each head is a choice made on outputs plus noise: Gaussian, Gumbel for a softmax, logistic for bits."""
         theta = self.read() if theta is None else theta.astype(self.dtype)
         layers = self.net.layers(theta[self.n_stds :])
         *hidden, (last, last_bias) = [
@@ -147,13 +139,7 @@ class DenseActor(Actor):
 
     def noise(self, rng: Any, log_std: Array, shape: tuple[int, ...]) -> Array:
         """What to add to the outputs, so that :meth:`chooser` draws from the policy."""
-        if self.n_stds:
-            return rng.standard_normal(shape) * np.exp(log_std - self.log_scale)
-        return (
-            rng.logistic(size=shape)
-            if isinstance(self.policy.action_space, spaces.MultiBinary)
-            else rng.gumbel(size=shape)
-        )
+        return draw_noise(self.policy.action_space, rng, log_std - self.log_scale, shape)
 
     def live_weights(self) -> tuple[list[Layer], Array]:
         """The layers and the log standard deviations, as arrays that share their memory with the policy."""
@@ -164,19 +150,11 @@ class DenseActor(Actor):
 
     def chooser(self) -> Callable[[Array], Array]:
         """The function from the outputs, with their noise and masks added, to actions."""
-        space = self.policy.action_space
-        if isinstance(space, spaces.Discrete):
-            return lambda outputs: outputs.argmax(1)
-        if isinstance(space, spaces.MultiDiscrete):
-            spans = list(pairwise(np.cumsum([0, *space.nvec]).tolist()))
-            return lambda outputs: np.array([outputs[:, start:stop].argmax(1) for start, stop in spans]).T
-        if isinstance(space, spaces.MultiBinary):
-            return lambda outputs: (outputs > 0).astype(self.dtype)
-        shape = (-1, *(space.shape or ()))
+        choose = chooser(self.policy.action_space)
         if (scaler := self.policy.scaler) is None:
-            return lambda outputs: outputs.reshape(shape)
+            return choose
         center, scale = np.array([[self.center], [self.scale]], float if scaler.needs_float64 else self.dtype)
-        return lambda outputs: (outputs * scale + center).reshape(shape)
+        return lambda outputs: choose(outputs * scale + center)
 
 
 class DensePopulation(Population):

@@ -51,6 +51,7 @@ class PolicyAdditions(sb3.BasePolicy):
         super().__init__(*args, **kwargs)
         self.normalizer: Normalizer | None = None
         self.scaler: ActionScaler | None = None
+        self._image_keys = {key for key, space in leaves(self.observation_space).items() if is_image_space(space)}
         #: Only for a policy that starts as a working controller.
         self.tuning: Tuning | None = None
 
@@ -110,7 +111,11 @@ class PolicyAdditions(sb3.BasePolicy):
             values = leaf(obs, key)
             if self.normalizer is not None and key in self.normalizer.spans:
                 values = self.normalizer(values, key)
-            elif not is_vector(space):
+            elif isinstance(space, spaces.Box):
+                # This is SB3's ``preprocess_obs``, which would inspect the space's bounds again at every step.
+                if self.normalize_images and key in self._image_keys:
+                    values = values / 255
+            else:
                 if np.any(first_value(space)):
                     values = values - th.as_tensor(first_value(space), device=values.device)
                 values = preprocess_obs(values, space, self.normalize_images)
