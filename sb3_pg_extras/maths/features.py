@@ -31,9 +31,9 @@ def substitute_in_polynomial(weights: Array, degree: int, slope: Array, offset: 
     # At a point that is 2 in one dimension and 1 in the others, each monomial is 2 to its power of that dimension.
     exponents = np.rint(np.log2(polynomial(1 + np.eye(len(slope)), degree))).astype(int)
     expansion = np.ones((exponents.shape[1],) * 2)
-    for powers, factor, is_constant in zip(exponents, slope, offset, strict=True):
+    for powers, factor, shift in zip(exponents, slope, offset, strict=True):
         whole, part = powers[:, None], powers[None]
-        expansion *= comb(whole, part) * factor**part * is_constant ** np.maximum(whole - part, 0)
+        expansion *= comb(whole, part) * factor**part * shift ** np.maximum(whole - part, 0)
     return weights @ expansion
 
 
