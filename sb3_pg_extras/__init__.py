@@ -22,6 +22,7 @@ __all__ = [  # noqa: F405
     "ControllerPolicy",
     "EpisodicAlgorithm",
     "LinearPolicy",
+    "MlpLstmPolicy",
     "PolicyGradient",
     "TDActorCritic",
     "VectorEnvAdapter",

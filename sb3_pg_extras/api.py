@@ -23,6 +23,7 @@ from sb3_pg_extras.persistence.loading import load_vec_normalize as load_vec_nor
 from sb3_pg_extras.persistence.saving import user_class_name
 from sb3_pg_extras.policies import ControllerPolicy as ControllerPolicy
 from sb3_pg_extras.policies import LinearPolicy as LinearPolicy
+from sb3_pg_extras.policies import MlpLstmPolicy as MlpLstmPolicy
 from sb3_pg_extras.workers.vec_env import WorkerVecEnv as WorkerVecEnv
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pg_extras.actors.autograd_scores import AutogradScores, in_chunks
@@ -17,6 +18,7 @@ from sb3_pg_extras.actors.base import Actor, Sampler, Scores
 from sb3_pg_extras.actors.choices import STOCK_DISTRIBUTIONS, chooser, draw_noise
 from sb3_pg_extras.actors.vectors import split
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.masks import masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations
@@ -36,8 +38,8 @@ class AutogradActor(Actor):
     def __init__(self, policy: Policy) -> None:
         trainable = {name: parameter for name, parameter in policy.named_parameters() if parameter.requires_grad}
         policy.set_training_mode(False)
-        examples = obs_as_tensor(example_observations(policy.observation_space, 2), policy.device)
-        distribution = policy.get_distribution(examples)
+        self.policy = policy
+        distribution = self.distribution(example_observations(policy.observation_space, 2), None)
         log_prob = distribution.log_prob(distribution.mode().detach()).sum()
         if not log_prob.requires_grad:
             raise ValueError("The policy's actor has no trainable parameter: set requires_grad on at least one")
@@ -46,9 +48,18 @@ class AutogradActor(Actor):
         super().__init__(policy, dict(itertools.compress(trainable.items(), used)))
         self._tensors = [*self.parameters.values(), *policy.buffers()]
 
-    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
-        snapshot = [tensor.detach().clone() for tensor in self._tensors]
-        return in_chunks(AutogradScores(self, snapshot, observations, actions, mask_logits))
+    def at(
+        self, observations: Observations, actions: Array, mask_logits: Array | None, sequences: Sequences | None = None
+    ) -> Scores:
+        return in_chunks(AutogradScores(self, self.snapshot(), observations, actions, mask_logits))
+
+    def snapshot(self) -> list[th.Tensor]:
+        """Copies of the parameters, and then of the policy's buffers."""
+        return [tensor.detach().clone() for tensor in self._tensors]
+
+    def distribution(self, observations: Observations, mask_logits: Array | None, *states: Array) -> Distribution:
+        """The distribution that a sampler draws from, for the same arguments."""
+        return masked_distribution(self.policy, obs_as_tensor(observations, self.policy.device), mask_logits)
 
     def tensors(self, vector: Any) -> list[th.Tensor]:
         """A vector like θ as tensors like the parameters."""
@@ -84,16 +95,17 @@ class AutogradActor(Actor):
         if theta is not None:
             log_std = self.named(theta).get("log_std", log_std)
 
-        def sample(observations: Observations, mask_logits: Array | None) -> Array:
+        def sample(observations: Observations, mask_logits: Array | None, *states: Array) -> Array:
             with th.no_grad():
-                outputs = run(observations) if tensors is None else self.under(tensors, lambda: run(observations))
+                inputs = observations, *states
+                outputs = run(*inputs) if tensors is None else self.under(tensors, lambda: run(*inputs))
             if rng is not None:
                 outputs += draw_noise(space, rng, log_std, outputs.shape)
             return choose(outputs if mask_logits is None else outputs + mask_logits)
 
         return sample
 
-    def _output_function(self) -> Callable[[Observations], Array] | None:
+    def _output_function(self) -> Callable[..., Array] | None:
         """From observations to a new array of means or logits; None if the distribution may be more than those."""
         policy, device = self.policy, self.policy.device
         if not is_stock(policy) or type(policy.action_dist) not in STOCK_DISTRIBUTIONS:
@@ -115,12 +127,12 @@ class AutogradActor(Actor):
         policy, device, steps = self.policy, self.policy.device, itertools.count()
         shape = (-1, *(policy.action_space.shape or ()))
 
-        def sample(observations: Observations, mask_logits: Array | None) -> Array:
+        def sample(observations: Observations, mask_logits: Array | None, *states: Array) -> Array:
             step = next(steps)
             with th.no_grad(), _drawing_from(rng, device):
                 if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
                     policy.reset_noise(batch_size(observations))
-                build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), mask_logits)
+                build = functools.partial(self.distribution, observations, mask_logits, *states)
                 distribution = build() if tensors is None else self.under(tensors, build)
                 return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
 

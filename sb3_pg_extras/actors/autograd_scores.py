@@ -81,16 +81,18 @@ class AutogradScores(Scores):
         """The distribution at some of the steps, under the snapshot's weights or under ``theta``."""
         policy, weights = self._actor.policy, [] if theta is None else self._actor.tensors(theta)
         policy.set_training_mode(False)
-        mask_logits = None if self._mask_logits is None else self._mask_logits[rows]
-        build = functools.partial(masked_distribution, policy, take(self._inputs, rows), mask_logits)
         # Torch's fused attention kernels have no second derivative, which the natural methods need. The hooks make
         # the graph keep the snapshot's values, where it would otherwise refer to the policy's live parameters.
         with sdpa_kernel(SDPBackend.MATH), saved_tensors_hooks(lambda tensor: tensor.data, lambda tensor: tensor):
             # SB3 reuses one distribution object for every call, so this one is copied.
-            shared = self._actor.under(weights + self._snapshot[len(weights) :], build)
+            shared = self._actor.under(weights + self._snapshot[len(weights) :], lambda: self._run_policy(rows))
         own = copy.copy(shared)
         shared.distribution = None  # It would keep this graph in memory.
         return own
+
+    def _run_policy(self, rows: slice) -> Distribution:
+        mask_logits = None if self._mask_logits is None else self._mask_logits[rows]
+        return masked_distribution(self._actor.policy, take(self._inputs, rows), mask_logits)
 
     def _gradient(self, scalar: th.Tensor) -> th.Tensor:
         parameters = list(self._actor.parameters.values())

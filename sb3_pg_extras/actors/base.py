@@ -11,11 +11,13 @@ from torch import nn
 from sb3_pg_extras.actors.critic import Critic
 from sb3_pg_extras.actors.vectors import assign, join, split
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import Observations, take
 
 #: From a batch of observations, and the action masks' logits or None, to actions as the policy draws them.
-Sampler = Callable[[Observations, Array | None], Array]
+#: That of a policy with memory also takes the envs' states, and moves them on in place.
+Sampler = Callable[..., Array]
 
 
 class Trial(NamedTuple):
@@ -30,6 +32,7 @@ class Scores(ABC):
     """The policy at a batch of n steps. The score of step t is ``u_t = ∇ log π(a_t | s_t)``, a vector like θ.
 
     It keeps the weights that the policy had when it was made, so a step of the actor does not change its answers.
+    For a policy with memory, s_t is the whole of the step's sequence up to t.
     No method builds an n × p or p × p matrix unless asked for those rows.
     """
 
@@ -114,7 +117,7 @@ class Population:
         else:
             self.samplers[env] = self.actor.sampler(rng, theta)
 
-    def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
+    def __call__(self, observations: Observations, mask_logits: Array | None, *states: Array) -> Array:
         if self.n_envs == 1:
             return self.samplers.get(0, self.unperturbed)(observations, mask_logits)
         idle = self.unperturbed(observations, mask_logits) if len(self.samplers) < self.n_envs else np.empty(0)
@@ -180,5 +183,10 @@ class Actor(ABC):
         """
 
     @abstractmethod
-    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
-        """The current policy at a batch, with actions of shape (n, action dimensions) and any masks' logits."""
+    def at(
+        self, observations: Observations, actions: Array, mask_logits: Array | None, sequences: Sequences | None = None
+    ) -> Scores:
+        """The current policy at a batch, with actions of shape (n, action dimensions) and any masks' logits.
+
+        :param sequences: how the steps follow each other. Only a policy with memory needs them.
+        """

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.controller import ControllerPolicy
 from sb3_pg_extras.policies.spaces import Observations, map_leaves
 
@@ -28,7 +29,7 @@ class ControllerActor(AutogradActor):
         Actor.__init__(self, policy, parameters)
         self._tensors = [*parameters.values(), *policy.buffers()]
 
-    def _output_function(self) -> Callable[[Observations], Array]:
+    def _output_function(self) -> Callable[..., Array] | None:
         return _runner(self.policy)
 
 
@@ -57,8 +58,11 @@ def require_derivatives(policy: ControllerPolicy, method: str) -> None:
     tuning = policy.tuning
     free = {name: tensor for name, tensor in tuning.tensors.items() if tuning.movable()[tuning.spans[name]].any()}
     remedy = "write it in torch operations, with no .item() or NumPy, or use FDPG or PGPE, which need no derivative"
+    sequences = Sequences(np.full(8, 8), policy.blank_states(8))
     try:
-        slopes = th.autograd.grad(policy.outputs(policy.examples(64)).sum(), list(free.values()), allow_unused=True)
+        slopes = th.autograd.grad(
+            policy.outputs(policy.examples(64), sequences).sum(), list(free.values()), allow_unused=True
+        )
     except RuntimeError as error:
         raise ValueError(f"{method} cannot differentiate the controller ({error}): {remedy}") from error
     # Only a warning, since a parameter may be used in a branch that the made-up observations did not reach.

@@ -9,6 +9,7 @@ from torch import nn
 
 from sb3_pg_extras.actors.vectors import assign, join
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import Policy, PolicyAdditions
 from sb3_pg_extras.policies.spaces import Observations, chunks, has_images, take
 from sb3_pg_extras.policies.structure import output_layer, user_methods
@@ -25,6 +26,18 @@ class Critic:
     def values(self, observations: Observations) -> Array:
         """V at each observation."""
         return join(map(self.policy.predict_values, _chunk_tensors(self.policy, observations)))
+
+    def along(self, sequences: Sequences | None) -> "Critic":
+        """The critic for a batch whose rows follow each other like this, which matters only if it has memory."""
+        return self
+
+    def rollout_values(self, observations: Observations, final_observations: Observations) -> tuple[Array, Array]:
+        """V at each step of a rollout, and after the last step of each of its segments."""
+        return self.values(observations), self.values(final_observations)
+
+    def shuffled(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """The batch's rows in an order to cut minibatches from."""
+        return rng.permutation(n_rows)
 
     def fit(self, observations: Observations, targets: Array, scale: float, minibatches: Sequence[Array]) -> float:
         """Take one optimiser step on the squared error for each minibatch, and return the mean of those errors.
@@ -62,7 +75,7 @@ class Critic:
         policy, extractor = self.policy, self.policy.vf_features_extractor
         if user_methods(policy) or not set(self.parameters).isdisjoint(extractor.parameters()):
             return lambda rows: policy.predict_values(obs_as_tensor(take(observations, rows), policy.device))
-        features = _features(policy, extractor, observations)
+        features = fixed_features(policy, extractor, observations)
         return lambda rows: policy.value_net(policy.mlp_extractor.forward_critic(features[rows]))
 
 
@@ -71,7 +84,8 @@ def _chunk_tensors(policy: Policy, observations: Observations) -> Iterator[Obser
 
 
 @th.no_grad()
-def _features(policy: Policy, extractor: nn.Module, observations: Observations) -> th.Tensor:
+def fixed_features(policy: Policy, extractor: nn.Module, observations: Observations) -> th.Tensor:
+    """An extractor's features, with no graph."""
     return th.cat([extractor(policy.prepare(chunk)) for chunk in _chunk_tensors(policy, observations)])
 
 
@@ -80,4 +94,4 @@ def state_vectors(policy: Policy, observations: Observations) -> Array:
     if not has_images(policy.observation_space):
         # A user's own features extractor may take NaN or infinity for "no reading".
         return np.nan_to_num(PolicyAdditions.encoder(policy)(observations).astype(float), posinf=0, neginf=0)
-    return _features(policy, policy.pi_features_extractor, observations).cpu().numpy().astype(float)
+    return fixed_features(policy, policy.pi_features_extractor, observations).cpu().numpy().astype(float)

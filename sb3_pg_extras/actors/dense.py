@@ -15,6 +15,7 @@ from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
 from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet, Layer
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import Observations, choice_sizes, has_images
 from sb3_pg_extras.policies.structure import is_stock
@@ -28,11 +29,12 @@ def is_dense(policy: Policy) -> bool:
     """Whether the closed form computes exactly what the policy does. It goes by exact types, never by subclass."""
     return (
         is_stock(policy)
+        and not policy.state_size
         and type(policy.action_dist) in STOCK_DISTRIBUTIONS
         and type(policy.mlp_extractor) is MlpExtractor
         and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
         and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
-        and all(map(_only_flattens, (policy.pi_features_extractor, policy.vf_features_extractor)))
+        and all(map(only_flattens, (policy.pi_features_extractor, policy.vf_features_extractor)))
         and not has_images(policy.observation_space)
         and all(parameter.requires_grad and parameter.is_cpu for parameter in policy.parameters())
     )
@@ -45,7 +47,7 @@ def _is_stack(modules: list[nn.Module]) -> bool:
     return linear and len(activations) <= 1 and activations <= _ACTIVATIONS.keys()
 
 
-def _only_flattens(extractor: nn.Module) -> bool:
+def only_flattens(extractor: nn.Module) -> bool:
     if type(extractor) is CombinedExtractor:
         return all(type(member) is nn.Flatten for member in extractor.extractors.values())
     return type(extractor) is FlattenExtractor
@@ -91,7 +93,9 @@ class DenseActor(Actor):
     def _log_std(self, theta: Array) -> Array:
         return theta[: self.n_stds] - self.log_scale
 
-    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> Scores:
+    def at(
+        self, observations: Observations, actions: Array, mask_logits: Array | None, sequences: Sequences | None = None
+    ) -> Scores:
         if self.policy.scaler is not None:
             actions = (actions - self.center) / self.scale
         return DenseScores(self, self.read(), observations, actions.astype(self.dtype), mask_logits)
@@ -173,7 +177,7 @@ class DensePopulation(Population):
         if rng is not None:
             self._noises[env] = self._actor.noisy_biases(rng, theta, np.zeros(self._layers[-1][0].shape[1]), 1)
 
-    def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
+    def __call__(self, observations: Observations, mask_logits: Array | None, *states: Array) -> Array:
         outputs = self._actor.net.forward_each(self._layers, self._actor.encode(observations))
         for env, noise in self._noises.items():
             outputs[env] += next(noise)[0]

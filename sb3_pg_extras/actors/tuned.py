@@ -10,6 +10,7 @@ import numpy as np
 from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores, Trial
 from sb3_pg_extras.actors.critic import Critic
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.spaces import Observations
 
 
@@ -86,8 +87,10 @@ class TunedActor(Actor):
         self.tuning.refuse_out_of_bounds()
         return self.inner.sampler(rng, None if theta is None else self.own_weights(theta), sde_period)
 
-    def at(self, observations: Observations, actions: Array, mask_logits: Array | None) -> "TunedScores":
-        return TunedScores(self, self.inner.at(observations, actions, mask_logits))
+    def at(
+        self, observations: Observations, actions: Array, mask_logits: Array | None, sequences: Sequences | None = None
+    ) -> "TunedScores":
+        return TunedScores(self, self.inner.at(observations, actions, mask_logits, sequences))
 
 
 class _TunedPopulation(Population):
@@ -97,8 +100,8 @@ class _TunedPopulation(Population):
     def assign(self, env: int, theta: Array | None, rng: np.random.Generator | None) -> None:
         self._inner.assign(env, None if theta is None else self._actor.own_weights(theta), rng)
 
-    def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
-        return self._inner(observations, mask_logits)
+    def __call__(self, observations: Observations, mask_logits: Array | None, *states: Array) -> Array:
+        return self._inner(observations, mask_logits, *states)
 
 
 class TunedScores(Scores):

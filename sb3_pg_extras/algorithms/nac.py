@@ -80,6 +80,11 @@ class NAC(FixedLengthAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if self.policy.state_size:
+            raise ValueError(
+                "NAC does not take a policy with memory, since its LSTD critic needs observations that are the env's "
+                "true state: use ENAC, NPG or TRPO, or stack frames"
+            )
         if self._solves_directly(n_weights := make_actor(self.policy).n_weights):
             refuse_dense("The direct solve", n_weights, "solver='gmres' with forgetting=0")
 

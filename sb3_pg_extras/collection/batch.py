@@ -9,6 +9,7 @@ from sb3_pg_extras.actors.base import Actor, Scores
 from sb3_pg_extras.collection.plans import Perturbations
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import last_steps
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.spaces import Observations
 
 
@@ -33,6 +34,7 @@ class Batch:
     :param offsets: what the action masks add to the logits, or None if there are no masks
     :param episode_ids: each episode's number in the plan, which says which perturbation played it
     :param perturbations: the plan's, if its episodes were played with perturbed weights
+    :param sequences: for a policy with memory, the episodes' lengths and the states that they start from
     """
 
     actor: Actor
@@ -52,6 +54,7 @@ class Batch:
     offsets: Array | None
     episode_ids: Array
     perturbations: Perturbations | None
+    sequences: Sequences | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -51,10 +51,11 @@ def fill_buffer(
         starts[last_rows[:-1] + 1], ended = True, np.ones_like(ended)
     values, final_values = np.zeros(size, np.float32), np.zeros(len(last_rows), np.float32)
     if has_critic:
-        values, final_values = map(actor.critic().values, (rollout.observations, rollout.final_observations))
+        critic = actor.critic().along(rollout.sequences)
+        values, final_values = critic.rollout_values(rollout.observations, rollout.final_observations)
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
-    scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits)
+    scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits, rollout.sequences)
     is_certain = plan.perturbations is not None and plan.perturbations.deterministic
     log_probs = np.zeros(size, np.float32) if is_certain else scores.log_probs()
     checksum = None if is_certain else _checksum(actor, rollout.observations, rollout.actions)
@@ -134,7 +135,9 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
     is_unchanged = record.checksum is not None and record.checksum == _checksum(actor, observations, actions)
     return Batch(
         actor=actor,
-        scores=record.scores if is_unchanged else actor.at(observations, actions, rollout.mask_logits),
+        scores=record.scores
+        if is_unchanged
+        else actor.at(observations, actions, rollout.mask_logits, rollout.sequences),
         gamma=buffer.gamma,
         observations=observations,
         actions=actions,
@@ -147,6 +150,7 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
         offsets=rollout.mask_logits,
         episode_ids=rollout.episodes,
         perturbations=record.plan.perturbations,
+        sequences=rollout.sequences,
         **fields,
     )
 

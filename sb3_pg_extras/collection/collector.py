@@ -15,6 +15,7 @@ from sb3_pg_extras.collection.checks import FinalObservationCheck, quick_finite_
 from sb3_pg_extras.collection.envs import GuardedResets, is_wrapped, mask_reader, needs_lockstep, try_to_seed
 from sb3_pg_extras.collection.episodes import EpisodeTracker
 from sb3_pg_extras.collection.local_steps import LocalSteps
+from sb3_pg_extras.collection.memory import Memory, carried_states
 from sb3_pg_extras.collection.observation_log import new_log
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
@@ -35,6 +36,8 @@ class EnvPosition:
     :param n_steps: the env steps so far, over all envs
     :param seed: with common random numbers, the seed of the next episodes, to which each env adds its number
     :param is_seeded: whether the envs that are at the start of an episode got there with that seed
+    :param states: for a policy with memory, each env's state before its latest observation. It counts only where the
+        episode has taken a step.
     """
 
     observations: Observations | None = None
@@ -42,6 +45,7 @@ class EnvPosition:
     n_steps: int = 0
     seed: int | None = None
     is_seeded: bool = False
+    states: Array | None = None
 
 
 class Listener(Protocol):
@@ -149,13 +153,19 @@ class Collector:
         self._refuse_non_finite(actor, position, obs, np.zeros(n_envs))
         steps: list[tuple] = []
         active, n_active, has_changed = tracker.is_busy, 0, True
+        states = carried_states(actor.policy, position.states, n_envs)
+        memory = None if states is None else Memory(sample, states)
 
         while proceed and len(steps) < last_step:
             if has_changed:
                 active = self._active_envs(tracker, len(steps), local)
                 n_active, has_changed = int(np.count_nonzero(active)), bool(self.reset_steps)
             mask_logits = None if read_masks is None else to_mask_logits(read_masks(), env.action_space, n_envs)
-            actions = sample(obs, mask_logits)
+            if memory is None:
+                actions = sample(obs, mask_logits)
+            else:
+                actions = memory.act(obs, mask_logits, tracker.began >= len(steps), active)
+                position.states = memory.before
             clipped_actions = to_env(actions)
             new_obs, rewards, dones, infos = step(clipped_actions)
             rewards, dones = np.array(rewards), np.asarray(dones)
@@ -164,6 +174,8 @@ class Collector:
                 self._refuse_non_finite(actor, position, new_obs, rewards)
             if on_step is not None:
                 result = {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "active": active}
+                if memory is not None:
+                    result["policy_states"] = memory.before
                 proceed = on_step(obs, mask_logits, {"actions": actions, "clipped_actions": clipped_actions, **result})
             steps.append((actions, rewards, mask_logits))
             position.observations = obs = log.add(new_obs)
@@ -178,7 +190,8 @@ class Collector:
         waited = np.where(tracker.began > 0, 0, position.ages)
         position.ages = np.where(tracker.is_busy, ages, waited) if local is not None and self._can_wait else ages
         position.observations = obs = map_leaves(np.copy, obs)
-        return pack(log, steps, tracker.finish(len(steps), obs)) if proceed else None
+        position.states = None if memory is None else memory.after
+        return pack(log, steps, tracker.finish(len(steps), obs), states) if proceed else None
 
     def _active_envs(self, tracker: EpisodeTracker, step: int, local: LocalSteps | None) -> Array:
         """True for each env that takes an action at the next step: it is neither resetting nor waiting."""

@@ -10,6 +10,7 @@ from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.collector import Collector, EnvPosition, Listener
 from sb3_pg_extras.collection.envs import RemoteEnvs, needs_lockstep
 from sb3_pg_extras.collection.local_steps import info_while_waiting
+from sb3_pg_extras.collection.memory import carried_states
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order
 from sb3_pg_extras.maths import Array
@@ -35,11 +36,14 @@ class Recorder:
     def __init__(self, hears_steps: bool) -> None:
         self.hears_steps = hears_steps
         self.steps: list[tuple[bool, dict[str, Any]]] = []
+        #: For a policy with memory, its state before each step.
+        self.states: list[Array] = []
         #: The last info of each episode that was kept.
         self.episodes: list[dict[str, Any]] = []
 
     def on_step(self, observations: Observations, mask_logits: Array | None, step: dict[str, Any]) -> bool:
         self.steps.append((bool(step["dones"][0]), step["infos"][0]))
+        self.states.extend(step.get("policy_states", ()))
         return True
 
     def on_episodes(self, infos: list[dict[str, Any]]) -> None:
@@ -73,6 +77,7 @@ class RemoteCollector(Collector):
         self, plan: CollectionPlan, actor: Actor, position: EnvPosition, listener: Listener | None = None
     ) -> Rollout | None:
         self._get_ready(plan, position)
+        position.states = carried_states(actor.policy, position.states, self.env.num_envs)
         envs: Any = self.env
         transposes: list[bool] = []
         while not isinstance(envs, RemoteEnvs):
@@ -85,6 +90,8 @@ class RemoteCollector(Collector):
         n_taken = sum(end.n_steps - first_step for end in ends)
         position.observations = map_leaves(lambda *rows: np.concatenate(rows), *(end.observations for end in ends))
         position.ages = np.concatenate([end.ages for end in ends])
+        if position.states is not None:
+            position.states = np.concatenate([end.states for end in ends])
         if plan.env_seeds:
             position.seed, position.is_seeded = plan.env_seeds[-1], True
         rollout = concatenate([share.rollout for share in shares if share.rollout is not None])
@@ -130,6 +137,10 @@ class RemoteCollector(Collector):
             position.n_steps += int(active.sum())
             result = {"new_obs": new_obs, "rewards": rewards, "dones": np.array(dones), "infos": list(infos)}
             result |= {"actions": actions, "clipped_actions": to_env(actions), "active": active}
+            if position.states is not None:
+                result["policy_states"] = position.states.copy()
+                for env in np.flatnonzero(active):
+                    result["policy_states"][env] = shares[env].recorder.states[step - counts[env]]
             if not listener.on_step(obs, None if rollout.mask_logits is None else rollout.mask_logits[rows], result):
                 return False
             rollout.rewards[rows[active]] = rewards[active]  # A callback may have edited them.
@@ -155,7 +166,8 @@ def _in_order_of_ending(shares: list[Share]) -> list[dict[str, Any]]:
 def _position_of(position: EnvPosition, env: int) -> EnvPosition:
     """One env's position, in envs that have been made ready for a plan."""
     row, seed = slice(env, env + 1), None if position.seed is None else position.seed + env
-    return EnvPosition(take(position.observations, row), position.ages[row], position.n_steps, seed, is_seeded=True)
+    observations, states = take(position.observations, row), None if position.states is None else position.states[row]
+    return EnvPosition(observations, position.ages[row], position.n_steps, seed, is_seeded=True, states=states)
 
 
 def make_collector(env: VecEnv) -> Collector:

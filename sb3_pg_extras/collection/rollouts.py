@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_pg_extras.collection.observation_log import ArrayLog, DictLog
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
 
 
@@ -32,6 +33,7 @@ class Rollout(NamedTuple):
 
     :param times: each env step's number in its episode
     :param episodes: each segment's number in the plan
+    :param states: for a policy with memory, its state before each segment
     """
 
     observations: Observations
@@ -44,12 +46,24 @@ class Rollout(NamedTuple):
     terminated: Array
     truncated: Array
     final_observations: Observations
+    states: Array | None = None
+
+    @property
+    def sequences(self) -> Sequences | None:
+        """The segments as a policy with memory reads them."""
+        return None if self.states is None else Sequences(self.lengths, self.states)
 
 
-def pack(observations: ArrayLog | DictLog, steps: Sequence[tuple], segments: Sequence[Segment]) -> Rollout:
+def pack(
+    observations: ArrayLog | DictLog,
+    steps: Sequence[tuple],
+    segments: Sequence[Segment],
+    first_states: Array | None = None,
+) -> Rollout:
     """Lay the segments end to end, in the order of their numbers, and then env after env.
 
     :param steps: for each env step, all the envs' actions, rewards and mask logits (or None)
+    :param first_states: for a policy with memory, each env's state at the start of the rollout
     """
     *columns, finals = zip(*sorted(segments, key=lambda segment: segment[:3]), strict=True)
     episodes, envs, starts, stops, ages, terminated, truncated = map(np.array, columns)
@@ -62,7 +76,8 @@ def pack(observations: ArrayLog | DictLog, steps: Sequence[tuple], segments: Seq
     assert actions is not None and rewards is not None
     times = np.repeat(ages, lengths) + into_segment
     per_step = observations.gather(*rows), actions.reshape(len(times), -1), rewards, mask_logits, times
-    return Rollout(*per_step, lengths, episodes, terminated, truncated, _stack(finals))
+    states = None if first_states is None else np.where(ages[:, None] > 0, first_states[envs], 0)
+    return Rollout(*per_step, lengths, episodes, terminated, truncated, _stack(finals), states)
 
 
 def concatenate(rollouts: Sequence[Rollout]) -> Rollout:

@@ -62,7 +62,7 @@ class PolicyGradient(OnPolicyAlgorithm):
     Every algorithm takes the arguments below. Those that SB3 has mean what they mean there.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"LinearPolicy"``,
-        ``"ControllerPolicy"``, or a subclass of ``ActorCriticPolicy``
+        ``"ControllerPolicy"``, one with memory such as ``"MlpLstmPolicy"``, or a subclass of ``ActorCriticPolicy``
     :param env: an env, a ``VecEnv``, a Gymnasium vector env or an id. If it has ``action_masks()``, they are obeyed.
     :param gamma: the discount
     :param normalize_observations: whether the policy carries running statistics of its non-image Box observations.
@@ -266,6 +266,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         if isinstance(entries.get("training_state"), dict):
             self.training_state = TrainingState(**entries["training_state"])
         self._live.position.ages = np.array(entries.pop("episode_ages", 0))
+        self._live.position.states = entries.pop("episode_states", None)
         for name in ("ep_info_buffer", "ep_success_buffer"):
             if entries[name] is not None:
                 entries[name] = deque(entries[name], maxlen=self._stats_window_size)
@@ -426,7 +427,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             batch = self._batch()
             # Perturbations were drawn in units of the present scales, so those must stay until the step is taken.
             if batch.perturbations is None and self.policy.tuning is not None and not self.policy.tuning.is_measured:
-                measure_scales(self.policy, batch.observations)
+                measure_scales(self.policy, batch.observations, batch.sequences)
                 batch = self._batch()
             no_direction = np.zeros(batch.actor.n_weights)
             direction = self._direction(batch) if self._can_learn_from(batch) else no_direction
@@ -436,7 +437,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             if step.moved and self._moves_statistics() and not is_first:
                 step = follow_observations(batch, step)
             if self._moves_scales() and not step.logs.get("went_back"):
-                measure_scales(self.policy, batch.observations)
+                measure_scales(self.policy, batch.observations, batch.sequences)
             self._n_updates += 1
             self.training_state, self._restore_point = replace(self.training_state, n_failures=0), None
         self._log(batch, {"gradient_norm": size, "skipped_update": float(not step.moved)} | step.logs | critic_logs)
@@ -620,6 +621,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             training_state=vars(complete.training_state),
             num_timesteps=complete.num_timesteps,
             episode_ages=self._live.position.ages.tolist(),
+            episode_states=np.asarray(self._live.position.states).tolist(),
             needs_masks=self.policy.needs_masks,
             vec_normalize=self._vec_normalize_statistics(),
             env_id=self.env_id,
@@ -631,6 +633,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         """A copy of the deterministic actor, on the CPU: ``module(observations, action_masks=None)`` gives actions.
 
         It takes a batch of the env's raw observations, even under ``VecNormalize``, and is checked against ``predict``.
+        With memory, ``module(observations, states, action_masks=None)`` gives the actions and the next states.
         """
         return checked_module(self, self._vec_normalize_statistics())
 

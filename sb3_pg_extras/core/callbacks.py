@@ -105,7 +105,7 @@ class CallbackListener:
             self.locals.compute = self._on_demand
 
     def on_step(self, observations: Observations, mask_logits: Array | None, step: dict[str, Any]) -> bool:
-        model, self.latest = self.model, (observations, step["actions"], mask_logits)
+        model, self.latest = self.model, (observations, step["actions"], mask_logits, step.get("policy_states"))
         model.num_timesteps, model._last_obs, step["n_steps"] = self.position.n_steps, observations, self.n_steps
         self.n_steps += 1
         if self.locals is None:
@@ -137,12 +137,16 @@ class CallbackListener:
     def _on_demand(self) -> dict[str, Any]:
         if not self.latest:
             return {}
-        (observations, actions, mask_logits), policy = self.latest, self.model.policy
+        (observations, actions, mask_logits, states), policy = self.latest, self.model.policy
         obs_tensor = obs_as_tensor(observations, policy.device)
         shape = (-1,) if isinstance(policy.action_space, spaces.Discrete) else (len(actions), -1)
         taken = th.as_tensor(actions, device=policy.device).reshape(shape)
-        log_probs = masked_distribution(policy, obs_tensor, mask_logits).log_prob(taken)
-        return {"obs_tensor": obs_tensor, "values": policy.predict_values(obs_tensor), "log_probs": log_probs}
+        if states is None:
+            distribution = masked_distribution(policy, obs_tensor, mask_logits)
+        else:
+            distribution, _ = policy.distribution_step(obs_tensor, states, mask_logits)
+        log_probs = distribution.log_prob(taken)
+        return {"obs_tensor": obs_tensor, "values": policy.values_at(obs_tensor, states), "log_probs": log_probs}
 
 
 class _MaskedPredictions:

@@ -133,11 +133,12 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
             critic_target_moments=[size, float(mean), float(std)], saw_nothing=saw_nothing
         )
         rng, firsts = self.training_state.random_stream("critic"), range(0, len(batch), self.batch_size)
-        orders = [rng.permutation(len(batch)) for _ in range(self.n_critic_updates)]
+        critic = batch.actor.critic().along(batch.sequences)
+        orders = [critic.shuffled(len(batch), rng) for _ in range(self.n_critic_updates)]
         if orders:
             minibatches = [order[first : first + self.batch_size] for order in orders for first in firsts]
             scale = max(float(std), 1e-3 * abs(float(mean))) or 1.0
-            logs["value_loss"] = batch.actor.critic().fit(batch.observations, batch.returns, scale, minibatches)
+            logs["value_loss"] = critic.fit(batch.observations, batch.returns, scale, minibatches)
         return logs
 
 

@@ -20,7 +20,8 @@ def follow_observations(batch: Batch, step: Step) -> Step:
         # Measuring takes a pass over the batch, which is spared unless rounding alone could break the limit.
         if step.kl_limit is None or (is_undone and logs.get("kl_divergence_loss", math.inf) < 0.99 * step.kl_limit):
             return True
-        kl = float(batch.scores.kl_to(make_actor(policy).at(batch.observations, batch.actions, batch.offsets)).mean())
+        moved = make_actor(policy).at(batch.observations, batch.actions, batch.offsets, batch.sequences)
+        kl = float(batch.scores.kl_to(moved).mean())
         if kl <= step.kl_limit:
             logs["kl_divergence_loss"] = kl
         return kl <= step.kl_limit

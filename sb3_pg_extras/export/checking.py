@@ -9,16 +9,18 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_pg_extras.export.copying import frozen_copy
-from sb3_pg_extras.export.probes import probe_masks, probe_observations
+from sb3_pg_extras.export.probes import probe_masks, probe_observations, probe_states
 from sb3_pg_extras.export.wrappers import Members, as_policy_sees
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.masks import masked_distribution, to_mask_logits
 from sb3_pg_extras.policies.scaling import center_and_scale
 from sb3_pg_extras.policies.spaces import Observations, batch_size, first_value, map_leaves, take
+from sb3_pg_extras.policies.states import state_rows, state_tuple
 from sb3_pg_extras.policies.structure import uncompiled
 
-#: An export, run on a batch of raw observations and, if the policy needs them, on their masks.
-Runner = Callable[..., Array]
+#: An export, run on a batch of raw observations and, if the policy needs them, on their states and their masks.
+#: It gives the actions, or the actions and the next states.
+Runner = Callable[..., Any]
 
 _BATCH_SIZES = (1, 2, 7, 246)
 # Another library sums in another order. A continuous action may therefore be off by this share of its usual size, ...
@@ -40,6 +42,8 @@ class Check:
         self.rng = np.random.default_rng(0)
         n_states = sum(_BATCH_SIZES)
         inputs = [probe_observations(self.policy, members, n_states, self.rng)]
+        if self.policy.state_size:
+            inputs.append(probe_states(self.policy, n_states, self.rng))
         if self.policy.needs_masks:
             inputs.append(probe_masks(self.policy.action_space, n_states, self.rng))
         parts = np.split(self._usable_rows(inputs), np.cumsum(_BATCH_SIZES[:-1]))
@@ -55,6 +59,10 @@ class Check:
                 found = runner(*copy.deepcopy(inputs))
             except Exception as error:
                 raise ValueError(f"{name} fails on a batch of {size} ({first_line(error)}): {remedy}") from error
+            if self.policy.state_size:
+                found, states = found
+                if not _are_close(states, self._step(*inputs)[1]):
+                    raise ValueError(f"{name} gives another next state than predict, in a batch of {size}: {remedy}")
             if (found.shape, found.dtype) != (expected.shape, expected.dtype):
                 raise ValueError(
                     f"{name} gives {found.dtype} of shape {found.shape} where predict gives {expected.dtype} of shape "
@@ -68,9 +76,21 @@ class Check:
                         f"{take(inputs[0], row)} in a batch of {size}: {remedy}"
                     )
 
-    def _predict(self, observations: Observations, masks: Array | None = None) -> Array:
-        keywords = {} if masks is None else {"action_masks": masks}
-        return self.model.predict(as_policy_sees(observations, self.members), deterministic=True, **keywords)[0]
+    def _predict(self, *inputs: Any) -> Array:
+        return self._step(*inputs)[0]
+
+    def _step(self, observations: Observations, *others: Array) -> tuple[Array, Any]:
+        """The model's actions, and its next states as an export lays them out."""
+        (states, masks), shapes = self._named(others), self.policy.state_shapes(batch_size(observations))
+        keywords: dict[str, Any] = {} if masks is None else {"action_masks": masks}
+        if states is not None:
+            keywords["state"] = state_tuple(states, shapes)
+        actions, after = self.model.predict(as_policy_sees(observations, self.members), deterministic=True, **keywords)
+        return actions, None if states is None else state_rows(after, None, shapes)
+
+    def _named(self, others: tuple[Array, ...]) -> tuple[Array | None, Array | None]:
+        """The states and the masks among the inputs that follow the observations."""
+        return others[0] if self.policy.state_size else None, others[-1] if self.policy.needs_masks else None
 
     def _usable_rows(self, inputs: list[Any]) -> Array:
         """A user's code may overflow or raise far from its env's states. There is no right action to compare there."""
@@ -133,10 +153,20 @@ class Check:
         )
         return valid & ((ours - theirs).abs() < _TIE).numpy()
 
-    def _distribution(self, observations: Observations, masks: Array | None = None) -> Any:
+    def _distribution(self, observations: Observations, *others: Array) -> Any:
+        states, masks = self._named(others)
         tensors, _ = self.policy.obs_to_tensor(as_policy_sees(observations, self.members))
         mask_logits = None if masks is None else to_mask_logits(masks, self.policy.action_space, len(masks))
+        if states is not None:
+            return self.policy.distribution_step(tensors, states, mask_logits)[0]
         return masked_distribution(self.policy, tensors, mask_logits)
+
+
+def _are_close(found: Array, expected: Array) -> bool:
+    """A state's entries may be small differences of large terms, so they get more slack than actions do."""
+    usual = np.nan_to_num(np.abs(expected), posinf=0).mean(axis=0)
+    slack = {"rtol": 10 * _TOLERANCE, "atol": 10 * _TOLERANCE * np.minimum(usual, 1) + _NUDGE}
+    return found.shape == expected.shape and bool(np.isclose(found, expected, equal_nan=True, **slack).all())
 
 
 def _rows(inputs: list[Any], rows: Array) -> list[Any]:

@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from sb3_pg_extras.policies import LinearPolicy
+from sb3_pg_extras.policies import LinearPolicy, MlpLstmPolicy
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import example_observations
 from sb3_pg_extras.policies.structure import user_methods
@@ -57,6 +57,8 @@ def actor_copy(policy: Policy) -> Policy:
     if not user_methods(twin) and type(twin.mlp_extractor) is MlpExtractor:
         for name in ("value_net", "mlp_extractor.value_net", "vf_features_extractor"):
             twin.set_submodule(name, nn.Identity())
+    if isinstance(twin, MlpLstmPolicy):
+        twin.lstm_critic = twin.critic = None
     if isinstance(twin, LinearPolicy):
         _try_basis_on_tensors(twin)
     return twin

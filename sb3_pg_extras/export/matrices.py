@@ -66,6 +66,8 @@ def _obstacle(module: ActorModule) -> str | None:
         not isinstance(stage, Standardize) for member in module.members.values() for stage in member.stages
     ):
         return "reads images"
+    if policy.state_size:
+        return "has memory"
     if type(policy) not in (MlpPolicy, MultiInputPolicy, LinearPolicy):
         return f"is a {type(policy).__name__}"
     if not is_stock(policy):

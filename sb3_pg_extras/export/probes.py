@@ -37,6 +37,13 @@ def probe_masks(space: spaces.Space, n_states: int, rng: np.random.Generator) ->
     return np.hstack([draw >= np.minimum(draw.max(axis=1, keepdims=True), 0.5) for draw in draws])
 
 
+def probe_states(policy: Policy, n_states: int, rng: np.random.Generator) -> Array:
+    """States of a policy with memory: that of a new episode, and others of the size of an LSTM's."""
+    states = rng.uniform(-1, 1, (n_states, policy.state_size)).astype(policy.numpy_dtype)
+    states[::7] = 0
+    return states
+
+
 def _usual(policy: Policy, key: str | None, member: Member) -> tuple[Array, Array]:
     """The mean and the deviation of a member, as far as any statistics tell."""
     if member.stages and isinstance(first := member.stages[0], Standardize):

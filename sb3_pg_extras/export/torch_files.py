@@ -20,8 +20,9 @@ def module_runner(module: th.nn.Module) -> Runner:
     """A module as a function of arrays."""
 
     @th.no_grad()
-    def run(*inputs: Any) -> Array:
-        return module(*(map_leaves(th.as_tensor, part) for part in inputs)).numpy()
+    def run(*inputs: Any) -> Array | tuple[Array, ...]:
+        outputs = module(*(map_leaves(th.as_tensor, part) for part in inputs))
+        return outputs.numpy() if isinstance(outputs, th.Tensor) else tuple(each.numpy() for each in outputs)
 
     return run
 
@@ -78,7 +79,7 @@ def write_onnx(module: ActorModule, example: list[Any]) -> bytes:
     """One ONNX file, with the weights inside."""
     with _quietly():
         program, shapes = _trace(module, example)
-        names: dict[str, Any] = {"input_names": list(module.inputs()), "output_names": ["action"]}
+        names: dict[str, Any] = {"input_names": list(module.inputs()), "output_names": list(module.outputs)}
         try:
             converted: Any = th.onnx.export(program, dynamo=True, dynamic_shapes=shapes, verbose=False, **names)
         except Exception as error:
@@ -102,9 +103,10 @@ def read_onnx(content: bytes) -> Runner:
         remedy = "upgrade onnxruntime, replace that operation in the policy, or export to .pt2"
         raise ValueError(f"ONNX Runtime cannot run this policy ({first_line(error)}): {remedy}") from error
 
-    def run(*inputs: Any) -> Array:
+    def run(*inputs: Any) -> Array | tuple[Array, ...]:
         arrays = [array for part in inputs for array in (part.values() if isinstance(part, dict) else [part])]
         feed = {entry.name: array for entry, array in zip(session.get_inputs(), arrays, strict=True)}
-        return np.asarray(session.run(["action"], feed)[0])
+        outputs = tuple(map(np.asarray, session.run(None, feed)))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     return run

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sb3_pg_extras.export import matrices, torch_files
 from sb3_pg_extras.export.checking import Check, Runner
 from sb3_pg_extras.export.copying import actor_copy
-from sb3_pg_extras.export.module import ActorModule
+from sb3_pg_extras.export.module import ActorModule, RecurrentActorModule
 from sb3_pg_extras.export.wrappers import read_members
 from sb3_pg_extras.global_random import own_random_numbers
 from sb3_pg_extras.persistence.files import write_atomically
@@ -62,7 +62,8 @@ def _module_and_check(model: Any, statistics: dict[str, Any] | None) -> tuple[Ac
     if not isinstance(policy, Policy):
         raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
     members = read_members(model, statistics)
-    module, check = ActorModule(actor_copy(policy), members), Check(model, members)
+    kind = RecurrentActorModule if policy.state_size else ActorModule
+    module, check = kind(actor_copy(policy), members), Check(model, members)
     remedy = (
         "an export acts by the policy's get_distribution, so move into that whatever your predict or _predict adds, "
         "and keep random numbers and memory of earlier calls out of it. A basis must give the same for tensors as "

@@ -16,7 +16,8 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.masks import factors, masked_distribution, to_mask_logits
+from sb3_pg_extras.maths.sequences import Sequences
+from sb3_pg_extras.policies.masks import factors, to_mask_logits, with_masks
 from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
 from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
 from sb3_pg_extras.policies.spaces import (
@@ -29,8 +30,14 @@ from sb3_pg_extras.policies.spaces import (
     leaf,
     leaves,
 )
+from sb3_pg_extras.policies.states import state_rows, state_tuple
 from sb3_pg_extras.policies.tracing import no_validation
 from sb3_pg_extras.policies.tuning import Tuning
+
+NEEDS_STATE = (
+    "This policy has memory, so an observation alone does not say what it does: "
+    "use predict(observation, state, episode_start), or a batch's scores"
+)
 
 
 class PolicyAdditions(sb3.BasePolicy):
@@ -46,6 +53,8 @@ class PolicyAdditions(sb3.BasePolicy):
     has_stock_head = True
     #: True once the policy has trained with action masks. It has then never learned to avoid the forbidden actions.
     needs_masks = False
+    #: The numbers that the actor and the critic carry from step to step. They are all 0 when an episode starts.
+    state_size = critic_state_size = 0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -142,6 +151,35 @@ class PolicyAdditions(sb3.BasePolicy):
             return members[None]
         return lambda obs: np.concatenate([encode(obs[key]) for key, encode in members.items()], axis=1)
 
+    # ---- For a policy with memory. A "latent" is what ``_get_action_dist_from_latent`` takes. ----
+
+    def blank_states(self, n_envs: int) -> Array:
+        """The state at the start of an episode, one row an env: the actor's, and then the critic's."""
+        return np.zeros((n_envs, self.state_size + self.critic_state_size), self.numpy_dtype)
+
+    def state_shapes(self, n_envs: int) -> list[tuple[int, ...]]:
+        """The shapes of the arrays in ``predict``'s state."""
+        return [(n_envs, self.state_size)]
+
+    def latent_step(self, obs: Observations, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The latents and the next states. The critic's part of the state may be left out."""
+        raise NotImplementedError
+
+    def latents_over(self, obs: Observations, sequences: Sequences) -> th.Tensor:
+        """The latent at each row of some sequences."""
+        raise NotImplementedError
+
+    def values_at(self, obs: Observations, states: Array) -> th.Tensor:
+        """``predict_values``, given the states before these observations."""
+        return self.predict_values(obs)  # type: ignore[operator]
+
+    def distribution_step(
+        self, obs: Observations, state: Array | th.Tensor, mask_logits: Array | None
+    ) -> tuple[Distribution, th.Tensor]:
+        """The action distribution and the next states."""
+        latents, after = self.latent_step(obs, th.as_tensor(state).to(next(self.parameters())))
+        return with_masks(self._get_action_dist_from_latent(latents), mask_logits), after  # type: ignore[operator]
+
     def predict(
         self,
         observation: Observations,
@@ -151,21 +189,30 @@ class PolicyAdditions(sb3.BasePolicy):
         action_masks: Array | None = None,
     ) -> tuple[Array, tuple[Array, ...] | None]:
         """As in SB3, and always a member of the action space that ``action_masks`` allows."""
-        if action_masks is None:
-            if self.needs_masks:
-                raise ValueError(
-                    "This policy was trained with action masks, and would take forbidden actions without them: pass "
-                    "action_masks=env.action_masks() to predict, or use sb3_contrib.common.maskable.evaluation"
-                )
+        if action_masks is None and self.needs_masks:
+            raise ValueError(
+                "This policy was trained with action masks, and would take forbidden actions without them: pass "
+                "action_masks=env.action_masks() to predict, or use sb3_contrib.common.maskable.evaluation"
+            )
+        if action_masks is None and not self.state_size:
             actions, state = super().predict(observation, state, episode_start, deterministic)
-        else:
-            self.set_training_mode(False)
-            tensors, batched = self.obs_to_tensor(observation)
-            mask_logits = to_mask_logits(action_masks, self.action_space, batch_size(tensors))
-            with th.no_grad():
-                drawn = masked_distribution(self, tensors, mask_logits).get_actions(deterministic)
-            actions = drawn.cpu().numpy() if batched else drawn.cpu().numpy()[0]
-        return np.asarray(env_action_map(self.action_space, squashed=False)(actions)), state
+            return np.asarray(env_action_map(self.action_space, squashed=False)(actions)), state
+        self.set_training_mode(False)
+        tensors, batched = self.obs_to_tensor(observation)
+        n_envs = batch_size(tensors)
+        mask_logits = None if action_masks is None else to_mask_logits(action_masks, self.action_space, n_envs)
+        with th.no_grad():
+            if self.state_size:
+                shapes = self.state_shapes(n_envs)
+                distribution, after = self.distribution_step(
+                    tensors, state_rows(state, episode_start, shapes), mask_logits
+                )
+                state = state_tuple(after.numpy(force=True), shapes)
+            else:
+                distribution = with_masks(self.get_distribution(tensors), mask_logits)  # type: ignore[operator]
+            drawn = distribution.get_actions(deterministic).cpu().numpy().reshape(-1, *(self.action_space.shape or ()))
+        actions = env_action_map(self.action_space, self.squash_output)(drawn)
+        return actions if batched else actions[0, ...], state
 
 
 def _standardizer(mapping: InputMap, dtype: np.dtype) -> Callable[[Array], Array]:

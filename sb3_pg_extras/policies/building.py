@@ -27,12 +27,14 @@ def check_policy(policy: Any, aliases: Collection[str]) -> None:
     """Raise a ValueError unless this is the name of a policy, or a class that the algorithms can train."""
     if isinstance(policy, str):
         if policy not in aliases:
-            recurrent = " (recurrent policies are not supported)" if "Lstm" in policy else ""
-            raise ValueError(f"Unknown policy {policy!r}{recurrent}: use one of {', '.join(aliases)}, or a class")
+            raise ValueError(f"Unknown policy {policy!r}: use one of {', '.join(aliases)}, or a class")
     elif not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
         raise ValueError(f"The policy {policy!r} is not supported: give a name or a subclass of ActorCriticPolicy")
     elif "lstm_states" in inspect.signature(policy.get_distribution).parameters:
-        raise ValueError(f"{policy.__name__} is recurrent, which is not supported: stack frames with VecFrameStack")
+        raise ValueError(
+            f"{policy.__name__} is another library's recurrent policy: give the name 'MlpLstmPolicy', "
+            "'CnnLstmPolicy' or 'MultiInputLstmPolicy', with the same policy_kwargs"
+        )
 
 
 def starts_as_controller(policy_class: type, policy_kwargs: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """A policy whose actor is the user's own controller."""
 
 import copy
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,7 +14,10 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
-from sb3_pg_extras.policies.base import MlpPolicy
+from sb3_pg_extras.global_random import own_random_numbers
+from sb3_pg_extras.maths.sequences import Sequences
+from sb3_pg_extras.policies.base import NEEDS_STATE, MlpPolicy
+from sb3_pg_extras.policies.recurrence import unroll
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, leaf, leaves, take
 from sb3_pg_extras.policies.tuning import Tuning
 
@@ -25,7 +29,8 @@ class ControllerPolicy(MlpPolicy):
     element such as ``"gains[2]"``. A value is one number, or an array in the parameter's shape.
 
     :param controller: an ``nn.Module`` from a batch of raw observations to a batch of actions or logits, or its class.
-        The policy tunes a copy, which is ``policy.controller``.
+        The policy tunes a copy, which is ``policy.controller``. One with an attribute ``state_size`` keeps a state:
+        it takes ``(observations, states)`` and returns ``(actions, next_states)``.
     :param controller_kwargs: the arguments of that class
     :param scales: by name, a change that matters. The others' scales are measured from their effect on the actions.
     :param bounds: by name, ``(low, high)``, with None for no limit. No episode is run outside them.
@@ -60,6 +65,7 @@ class ControllerPolicy(MlpPolicy):
         assert isinstance(self.action_net, nn.Linear)
         self.n_outputs, self.action_net = self.action_net.out_features, nn.Identity()
         self.controller = _own_copy(controller, controller_kwargs).eval()
+        self.state_size = _state_size(self.controller)
         if any(parameter.dtype == th.float64 for parameter in self.controller.parameters()):
             self.double()
         self.tuning_kwargs = {"scales": scales, "bounds": bounds, "frozen": frozen}
@@ -77,18 +83,38 @@ class ControllerPolicy(MlpPolicy):
             inputs[key] = values.to(th.long if hasattr(space, "start") else dtype, copy=True)
         return inputs.get(None, inputs)
 
-    def outputs(self, obs: Observations) -> th.Tensor:
-        """The means or the logits, one row an observation."""
-        inputs = self.controller_inputs(obs)
-        if self.takes_batches:
-            return self._run(inputs)
-        return th.cat([self._run(take(inputs, slice(row, row + 1))) for row in range(batch_size(inputs))])
+    def outputs(self, obs: Observations, sequences: Sequences | None = None) -> th.Tensor:
+        """The means or the logits, one row an observation. A controller with a state needs the sequences."""
+        if not self.state_size:
+            return self._run_all(self.controller_inputs(obs))
+        if sequences is None:
+            raise ValueError(NEEDS_STATE)
+        return unroll(self.latent_step, obs, sequences, self.value_net.weight)[0]
 
-    def _run(self, inputs: Observations) -> th.Tensor:
-        outputs = self.controller(inputs)
-        if not isinstance(outputs, th.Tensor):
-            outputs = th.as_tensor(np.asarray(outputs))
-        return outputs.to(self.value_net.weight).reshape(-1, self.n_outputs)
+    def latents_over(self, obs: Observations, sequences: Sequences) -> th.Tensor:
+        return self.outputs(obs, sequences)
+
+    def latent_step(self, obs: Observations, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        both = self._run_all(self.controller_inputs(obs), state)
+        return both[:, : self.n_outputs], both[:, self.n_outputs :]
+
+    def _run_all(self, *inputs: Observations) -> th.Tensor:
+        if self.takes_batches:
+            return self._run(*inputs)
+        rows = (slice(row, row + 1) for row in range(batch_size(inputs[0])))
+        return th.cat([self._run(*(take(part, row) for part in inputs)) for row in rows])
+
+    def _run(self, inputs: Observations, state: th.Tensor | None = None) -> th.Tensor:
+        """The outputs, and beside them the next state if there is one."""
+        if state is None:
+            return self._as_rows(self.controller(inputs), self.n_outputs)
+        outputs, after = self.controller(inputs, state.clone())
+        return th.cat([self._as_rows(outputs, self.n_outputs), self._as_rows(after, self.state_size)], dim=1)
+
+    def _as_rows(self, values: Any, width: int) -> th.Tensor:
+        if not isinstance(values, th.Tensor):
+            values = th.as_tensor(np.asarray(values))
+        return values.to(self.value_net.weight).reshape(-1, width)
 
     def get_distribution(self, obs: Observations) -> Distribution:
         return self._get_action_dist_from_latent(self.outputs(obs))
@@ -110,20 +136,33 @@ class ControllerPolicy(MlpPolicy):
     @th.no_grad()
     def _try_controller(self) -> bool:
         """Raise if it cannot act on one observation, and return whether it acts just the same on a batch."""
-        examples = self.examples(5)
+        examples, states = self.examples(5), th.linspace(0, 1, 5).outer(th.ones(self.state_size))
+
+        def run(rows: slice) -> th.Tensor:
+            state = states[rows].to(self.value_net.weight) if self.state_size else None
+            with own_random_numbers(0):
+                return self._run(self.controller_inputs(take(examples, rows)), state)
+
         try:
-            alone = [self._run(self.controller_inputs(take(examples, slice(row, row + 1)))) for row in range(5)]
+            *alone, again = [run(slice(row, row + 1)) for row in (0, 1, 2, 3, 4, 0)]
             if len(alone[0]) != 1:
                 raise ValueError(f"it gave {alone[0].numel()} numbers")
         except Exception as error:
             meaning = "action" if isinstance(self.action_space, spaces.Box) else "logit"
+            with_state = f". It must also take states of shape (batch, {self.state_size}), and return the next ones"
             raise ValueError(
                 f"The controller failed on a batch of one observation ({type(error).__name__}: {error}): it must take "
                 f"a batch from {self.observation_space}, whose first axis counts the observations, and return "
-                f"{self.n_outputs} {meaning}(s) for each"
+                f"{self.n_outputs} {meaning}(s) for each{with_state if self.state_size else ''}"
             ) from error
+        if not th.allclose(again, alone[0], equal_nan=True):
+            raise ValueError(
+                "The controller gave two answers to one observation, so it remembers earlier calls, and that would mix "
+                "up envs and episodes: give it a state_size, and have forward(observations, states) return "
+                "(actions, next_states)"
+            )
         try:
-            together, apart = self._run(self.controller_inputs(examples)), th.cat(alone)
+            together, apart = run(slice(None)), th.cat(alone)
         except Exception:
             return False
         tolerance = 1e-4 * float(apart.nan_to_num(0, 0, 0).abs().max())
@@ -131,6 +170,23 @@ class ControllerPolicy(MlpPolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"controller": self.controller, **self.tuning_kwargs}
+
+
+def _state_size(controller: nn.Module) -> int:
+    """Only a ``forward`` that takes a state has one: in other modules, ``state_size`` may mean the env's state."""
+    size, signature = getattr(controller, "state_size", None), _signature(controller)
+    if size is None or (signature is not None and len(signature.parameters) < 2):
+        return 0
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise ValueError(f"The controller's state_size must be the count of the numbers that it keeps, not {size!r}")
+    return int(size)
+
+
+def _signature(controller: nn.Module) -> inspect.Signature | None:
+    try:
+        return inspect.signature(controller.forward)
+    except ValueError:  # A TorchScript method has none.
+        return None
 
 
 def _own_copy(controller: Any, kwargs: dict[str, Any] | None) -> nn.Module:

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.maths.tuning import size_of_unit_effect
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.controller import ControllerPolicy
@@ -31,16 +32,19 @@ _LINEAR_REACH, _NONLINEAR_REACH = 30.0, 0.5
 
 
 @th.no_grad()
-def measure_scales(policy: Policy, observations: Observations) -> None:
+def measure_scales(policy: Policy, observations: Observations, sequences: Sequences | None = None) -> None:
     """Set the scales that the user did not give. After the first batch they move half way, on a log scale."""
     tuning = policy.tuning
     assert tuning is not None
     is_first, n_states = not tuning.is_measured, batch_size(observations)
     most = _MOST_STATES if getattr(policy, "takes_batches", True) else _MOST_STATES_ALONE
     # A fixed stride could fall in step with the episodes, and see only some moments of them.
-    inputs = obs_as_tensor(take(observations, np.random.default_rng(0).permutation(n_states)[:most]), policy.device)
+    rows = np.random.default_rng(0).permutation(n_states)[:most]
+    if sequences is not None:
+        sequences, rows = _some_sequences(sequences)
+    inputs = obs_as_tensor(take(observations, rows), policy.device)
     if isinstance(policy, ControllerPolicy):
-        outputs = _numbers(policy.outputs(inputs))
+        outputs = _numbers(policy.outputs(inputs, sequences))
     else:
         inputs = policy.prepare(inputs)
         outputs = _numbers(
@@ -49,13 +53,21 @@ def measure_scales(policy: Policy, observations: Observations) -> None:
     if is_first:
         tuning.output_size.copy_(th.as_tensor(_output_size(outputs, policy.action_space, tuning.action_scale)))
     if isinstance(policy, ControllerPolicy):
-        measured = _by_probing(tuning, lambda: _numbers(policy.outputs(inputs)), outputs)
+        measured = _by_probing(tuning, lambda: _numbers(policy.outputs(inputs, sequences)), outputs)
     else:
         measured = _of_a_gain(policy, tuning, _numbers(inputs))
     present = _numbers(tuning.scale)
     is_known = np.isfinite(measured) & (measured > 0) & ~tuning.is_given
     measured = np.minimum(np.where(is_known, measured, present), tuning.high - tuning.low)
     tuning.scale.copy_(th.as_tensor(np.where(is_known, measured if is_first else np.sqrt(present * measured), present)))
+
+
+def _some_sequences(sequences: Sequences) -> tuple[Sequences, Array]:
+    """A few sequences and their rows. A parameter may act only through the state, which single steps would not show."""
+    order = np.random.default_rng(0).permutation(len(sequences.lengths))
+    lengths = np.minimum(sequences.lengths[order], _MOST_STATES)
+    is_kept = np.cumsum(lengths) - lengths < _MOST_STATES
+    return sequences.leading_to((sequences.firsts[order] + lengths - 1)[is_kept])[:2]
 
 
 def _output_size(outputs: Array, space: spaces.Space, action_scale: Array) -> Array:

@@ -54,7 +54,11 @@ def logits_of_allowed(allowed: Values, space: spaces.Space) -> Values:
 
 def masked_distribution(policy: Any, obs: Observations, mask_logits: Array | None) -> Distribution:
     """The policy's action distribution, with the result of :func:`to_mask_logits` added to its logits."""
-    distribution = policy.get_distribution(obs)
+    return with_masks(policy.get_distribution(obs), mask_logits)
+
+
+def with_masks(distribution: Distribution, mask_logits: Array | None) -> Distribution:
+    """The same for a distribution that is already made."""
     if mask_logits is None:
         return distribution
     logits = th.cat([factor.logits for factor in factors(distribution)], dim=1)

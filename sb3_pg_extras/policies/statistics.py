@@ -15,7 +15,7 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import matching_factors
-from sb3_pg_extras.policies import LinearPolicy
+from sb3_pg_extras.policies import LinearPolicy, MlpLstmPolicy
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.normalizer import InputMap
 from sb3_pg_extras.policies.spaces import Observations, leaves
@@ -38,7 +38,11 @@ def prepare_for_statistics(policy: Policy, first_layer_scale: float) -> None:
     """Make a new policy ignore its observations, and scale its first hidden layers' weights on them."""
     if policy.has_stock_head:
         nn.init.zeros_(policy.action_net.weight)  # type: ignore[arg-type]
-    if policy.ortho_init and (columns := _normalized_columns(policy)) is not None:
+    if (
+        policy.ortho_init
+        and not isinstance(policy, MlpLstmPolicy)
+        and (columns := _normalized_columns(policy)) is not None
+    ):
         for layer in set(_first_layers(policy)) - {policy.action_net, policy.value_net}:
             layer.weight[:, columns] *= first_layer_scale
 
@@ -135,6 +139,10 @@ def _undo(policy: Policy, layers: list[nn.Linear], columns: Array, rows: Array, 
 
 def _first_layers(policy: Policy) -> list[nn.Linear]:
     """The actor's and the critic's first layers, if nothing else reads the features and both may be changed."""
+    if isinstance(policy, MlpLstmPolicy):
+        inputs = policy.input_layers()
+        can_change = all(each.bias is not None and each.weight.requires_grad for each in inputs)
+        return inputs if can_change and not user_methods(policy) else []
     layers = []
     for name, head in (("policy_net", policy.action_net), ("value_net", policy.value_net)):
         body = getattr(policy.mlp_extractor, name, None)

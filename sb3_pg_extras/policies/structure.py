@@ -20,6 +20,15 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _STOCK_CLASSES = {base for policy in POLICIES.values() for base in policy.__mro__}
 # The methods through which a subclass can say what its outputs mean.
 _HEAD_METHODS = {"forward", "get_distribution", "evaluate_actions", "_predict", "_get_action_dist_from_latent"}
+# The methods that take an observation and no state.
+_STATELESS_METHODS = {
+    "forward",
+    "get_distribution",
+    "evaluate_actions",
+    "_predict",
+    "predict_values",
+    "extract_features",
+}
 
 
 def user_methods(policy: Policy) -> set[str]:
@@ -131,7 +140,12 @@ def _methods(module_class: type) -> frozenset[str]:
 @th.no_grad()
 def refuse_inconsistent(policy: Policy) -> None:
     """Raise if a subclass acts in ``forward`` by another distribution than ``get_distribution``, which is trained."""
-    if type(policy).forward is Policy.forward:
+    if policy.state_size and (unused := user_methods(policy) & _STATELESS_METHODS):
+        raise ValueError(
+            f"{type(policy).__name__}.{min(unused)} would never be called, since the policy has memory: put that code "
+            "into a features extractor, or into _get_action_dist_from_latent"
+        )
+    if policy.state_size or type(policy).forward is Policy.forward:
         return
     probe = obs_as_tensor(example_observations(policy.observation_space, 4), policy.device)
     actions, _, log_probs = policy(probe, deterministic=True)

@@ -36,9 +36,8 @@ def test_unsupported_things_are_refused_by_name(cls):
     ]:
         with pytest.raises(ValueError, match=words):
             small(cls, env)
-    for policy in ("MlpLstmPolicy", RecurrentActorCriticPolicy):
-        with pytest.raises(ValueError, match="recurrent"):
-            small(cls, Drift(), policy)
+    with pytest.raises(ValueError, match="recurrent policy: give the name 'MlpLstmPolicy'"):
+        small(cls, Drift(), RecurrentActorCriticPolicy)
 
 
 SPACES = {
