@@ -1,15 +1,18 @@
 """Env steps per second of ``learn()``: ours beside sb3-contrib's, and beside the env alone.
 
-    python benchmarks/speed.py [peers] [ceiling] [checks] [--default-threads]
+    python benchmarks/speed.py [peers] [pixels] [predict] [ceiling] [checks] [--default-threads]
 
 Run it with nothing else on the machine. Sides take turns, and each figure is the median over the turns.
 """
 
 import argparse
 import contextlib
+import functools
+import itertools
 import multiprocessing
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,7 +23,10 @@ import gymnasium as gym
 import numpy as np
 import sb3_contrib
 import torch
+from ale_py.vector_env import AtariVectorEnv
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from threadpoolctl import threadpool_limits
 
@@ -29,7 +35,7 @@ from sb3_pg_extras.collection.sb3_internals import local_steps
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: sb3-contrib's defaults, where ours differ.
-EQUAL = {"cg_max_steps": 15, "target_kl": 0.01}
+EQUAL = {"n_steps": 2048, "cg_max_steps": 15, "target_kl": 0.01, "sub_sampling_factor": 1}
 ZOO_HOPPER = EQUAL | {"n_steps": 1024, "cg_max_steps": 25, "n_critic_updates": 20}
 ARS = {"policy": "LinearPolicy", "n_delta": 8, "delta_std": 0.05}
 
@@ -136,6 +142,31 @@ def peers() -> None:
         print(f"| {case.name} | {we:,.0f} | {they:,.0f} | {env:,.0f} | {we / they:.1f}x |", flush=True)
 
 
+def pixels() -> None:
+    """Both at their defaults. Catch is scored after the timed steps, which are the first of each run."""
+    print("| `CnnPolicy` | Our TRPO | SB3's PPO | Ratio | Our return | PPO's |\n|---|--:|--:|--:|--:|--:|")
+    for name, make_env, n_turns in [("Catch", lambda: make_vec_env(Catch, seed=0), 6), ("Pong", pong, 1)]:
+        models = [cls("CnnPolicy", make_env(), seed=0, device="cpu") for cls in (NeverSkips, PPO)]
+        we, they = take_turns([learner(model, 2048) for model in models], n_turns)
+        scores = [f"{evaluate_policy(model, make_env(), 200)[0]:.2f}" if name == "Catch" else "" for model in models]
+        print(f"| {name} | {we:,.0f} | {they:,.0f} | {we / they:.1f}x | {' | '.join(scores)} |", flush=True)
+
+
+def pong() -> VecEnv:
+    """Ale-py's own env, with its stacks of four 84x84 frames. PPO needs it to reset within the step."""
+    return ours.VectorEnvAdapter(AtariVectorEnv("pong", 1, num_threads=1, autoreset_mode="SameStep"))
+
+
+def predict() -> None:
+    print("| `predict`, one observation | Ours, µs | PPO's, µs | Ratio |\n|---|--:|--:|--:|")
+    for env, deterministic in itertools.product(("CartPole-v1", "HalfCheetah-v5"), (True, False)):
+        models, (observation, _) = [ours.TRPO("MlpPolicy", env).learn(1), PPO("MlpPolicy", env)], gym.make(env).reset()
+        calls = [functools.partial(model.predict, observation, deterministic=deterministic) for model in models]
+        we, they = take_turns([functools.partial(timeit.timeit, call, number=1000) for call in calls], 7)
+        name = f"{env}, {'deterministic' if deterministic else 'sampled'}"
+        print(f"| {name} | {we * 1e3:.0f} | {they * 1e3:.0f} | {they / we:.1f}x |", flush=True)
+
+
 def share_of_ceiling(name: str, one_thread: bool) -> str:
     set_threads(one_thread)
     cells = [name]
@@ -183,12 +214,18 @@ def set_threads(one_thread: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", nargs="*", default=["peers", "ceiling", "checks"])
+    parser.add_argument("tables", nargs="*", default=["peers", "pixels", "predict", "ceiling", "checks"])
     parser.add_argument("--default-threads", action="store_true", help="leave torch's and NumPy's threads alone")
     arguments = parser.parse_args()
     one_thread = not arguments.default_threads
     set_threads(one_thread)
-    tables = {"peers": peers, "ceiling": lambda: ceiling(one_thread), "checks": checks}
+    tables = {
+        "peers": peers,
+        "pixels": pixels,
+        "predict": predict,
+        "ceiling": lambda: ceiling(one_thread),
+        "checks": checks,
+    }
     for name in arguments.tables:
         tables[name]()
         print()

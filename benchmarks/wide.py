@@ -2,7 +2,8 @@
 
     python benchmarks/wide.py [steps] [solve] [pgpe] [--default-threads]
 
-Run it with nothing else on the machine. Sides take turns, and each figure is a median. Compiling is not timed.
+Run it with nothing else on the machine. Sides take turns, and each figure is a median.
+SBX compiles anew for each model. The table of steps leaves that out, and the one of solving has it both ways.
 """
 
 import argparse
@@ -70,13 +71,18 @@ class Stopwatch(BaseCallback):
     def __init__(self) -> None:
         super().__init__()
         self.env: VecEnv = ours.VectorEnvAdapter(cartpoles(20))
-        self.seconds, self.is_solved = 0.0, False
+        self.laps: list[float] = []
+        self.is_solved = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.laps)
 
     def _on_training_start(self) -> None:
         self.since = time.perf_counter()
 
     def _on_rollout_start(self) -> None:
-        self.seconds += time.perf_counter() - self.since
+        self.laps.append(time.perf_counter() - self.since)
         self.env.seed(1000)
         self.is_solved = evaluate_policy(self.model, self.env, 20)[0] >= 475  # type: ignore[operator]
         self.since = time.perf_counter()
@@ -91,11 +97,13 @@ def seconds_to_solve(make: Callable[[int], Any]) -> str:
     for seed, watch in enumerate(watches):
         make(seed).learn(500_000, watch)
     seconds = statistics.median(watch.seconds if watch.is_solved else float("inf") for watch in watches)
-    return f"{seconds:.2f} | {statistics.median(watch.num_timesteps for watch in watches):,}"
+    # The first update is the one that compiles, so it is counted as if it had taken as long as the second.
+    warm = statistics.median(w.seconds - w.laps[1] + w.laps[2] if w.is_solved else float("inf") for w in watches)
+    return f"{seconds:.2f} | {warm:.2f} | {statistics.median(watch.num_timesteps for watch in watches):,}"
 
 
 def solve() -> None:
-    print("| To a return of 475 | Seconds | Steps |\n|---|--:|--:|")
+    print("| To a return of 475 | Seconds | Without compiling | Steps |\n|---|--:|--:|--:|")
     print(f"| Our TRPO, defaults | {seconds_to_solve(lambda seed: ours.TRPO('MlpPolicy', cartpoles(), seed=seed))} |")
     for name, library in (("SBX", sbx), ("SB3", sb3)):
         for settings in list(PPO_SETTINGS)[1:]:

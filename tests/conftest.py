@@ -1,5 +1,6 @@
 import os
 
+import pytest
 import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
@@ -11,3 +12,18 @@ threadpool_limits(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help='put every model whose device is "auto" on the GPU')
+
+
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """By default the suite stays on the CPU. With ``--cuda`` even small dense policies leave it."""
+    if not request.config.getoption("--cuda"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    elif torch.cuda.is_available():
+        monkeypatch.setattr("sb3_pg_extras.core.base.prefers_cpu", lambda policy: False)
+    else:
+        pytest.exit("--cuda needs a GPU that torch can use")
