@@ -124,8 +124,9 @@ class PerturbationAlgorithm(PolicyGradient):
         size, noise = actor.n_weights, pairs.noise
         if pairs.kind != "coordinate" and size <= _FEW_WEIGHTS:
             # ``estimate_gradient`` starts afresh, so that its mean is the gradient and training is not disturbed.
-            earlier = self.training_state.memory.get("latest_directions") if self._live.is_collecting else None
-            earlier = np.zeros((0, size)) if np.shape(earlier)[1:] != (size,) else earlier
+            earlier = self.training_state.memory.get("latest_directions", np.zeros(0))
+            if earlier.shape[1:] != (size,) or not self._live.is_collecting:
+                earlier = np.zeros((0, size))
             directions, earlier = orthogonal_directions(rng, len(noise), size, earlier)
             self.training_state = self.training_state.remembering(latest_directions=earlier)
             noise = directions * np.linalg.norm(noise, axis=1, keepdims=True)

@@ -62,6 +62,9 @@ def adaptive_step(
         velocity = _MOMENTUM * np.where(actor.blocked(velocity), 0, velocity) + direction / size
         actor.write(actor.read() + factor * length * velocity)
         factor *= math.exp(change - _DECAY)
+    elif not goes_back:
+        # The returns did not differ, as when no perturbation changes a discrete action. Longer ones may.
+        factor *= math.exp(_ADAPTATION)
     factor = min(max(factor, _LEAST_STRIDE), _MOST_STRIDE)
     remembered = {"stride": factor, "velocity": velocity, "latest_scores": scores}
     remembered |= {"stepped_from": before, "stepped_to": actor.inner.read()}

@@ -35,9 +35,9 @@ def check_policy(policy: Any, aliases: Collection[str]) -> None:
         raise ValueError(f"{policy.__name__} is recurrent, which is not supported: stack frames with VecFrameStack")
 
 
-def starts_as_controller(policy_class: type, policy_kwargs: dict[str, Any]) -> bool:
+def starts_as_controller(policy_class: type, policy_kwargs: Any) -> bool:
     """Whether the policy will have a ``tuning``, which some defaults must know before it is built."""
-    has_gain = any(policy_kwargs.get(name) is not None for name in ("gain", "bias"))
+    has_gain = isinstance(policy_kwargs, dict) and any(policy_kwargs.get(name) is not None for name in ("gain", "bias"))
     return issubclass(policy_class, ControllerPolicy) or (issubclass(policy_class, LinearPolicy) and has_gain)
 
 

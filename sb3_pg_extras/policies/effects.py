@@ -42,16 +42,16 @@ def measure_scales(policy: Policy, observations: Observations) -> None:
     if isinstance(policy, ControllerPolicy):
         outputs = _numbers(policy.outputs(inputs))
     else:
-        inputs = policy.prepare(inputs)
+        features = policy.prepare(inputs)
         outputs = _numbers(
-            policy.action_net(inputs) if policy.scaler is None else policy.scaler(policy.action_net(inputs))
+            policy.action_net(features) if policy.scaler is None else policy.scaler(policy.action_net(features))
         )
     if is_first:
         tuning.output_size.copy_(th.as_tensor(_output_size(outputs, policy.action_space, tuning.action_scale)))
     if isinstance(policy, ControllerPolicy):
         measured = _by_probing(tuning, lambda: _numbers(policy.outputs(inputs)), outputs)
     else:
-        measured = _of_a_gain(policy, tuning, _numbers(inputs))
+        measured = _of_a_gain(policy, tuning, _numbers(features))
     present = _numbers(tuning.scale)
     is_known = np.isfinite(measured) & (measured > 0) & ~tuning.is_given
     measured = np.minimum(np.where(is_known, measured, present), tuning.high - tuning.low)

@@ -43,7 +43,7 @@ class WorkerVecEnv(RemoteEnvs):
         if not (isinstance(timeout, Real) and timeout > 0):
             raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
         self.num_envs = len(env_fns)
-        self._pool = Pool(env_fns, n_workers, scheduler, timeout)
+        self._pool: Pool = Pool(env_fns, n_workers, scheduler, timeout)
         self._close: Callable[[], Any] = weakref.finalize(self, self._pool.close)
         try:
             super().__init__(

@@ -56,6 +56,8 @@ def test_every_argument_refuses_a_senseless_value_by_name(cls):
     assert cls.argument_names() - SENSELESS.keys() == LEFT_TO_SB3
     for name in sorted(cls.argument_names() - LEFT_TO_SB3):
         for value in SENSELESS[name]:
+            if value is None and cls is ENAC and name in ("regression", "common_random_numbers"):
+                continue  # None lets the policy decide.
             with pytest.raises(ValueError, match=f"^{name} must be"):
                 small(cls, Drift(), **{name: value})
 

@@ -3,12 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from sb3_pg_extras import ENAC, FDPG, GPOMDP, NAC, PGPE, REINFORCE, TRPO, WorkerVecEnv, load
 from sb3_pg_extras.algorithms import enac
 from sb3_pg_extras.cli import main
 from sb3_pg_extras.exact import LQREnv, second_order_lqr
 from tests.controllers import Affine, Named, Target, tuner, values
+from tests.envs import Flat
 from tests.exact import fixtures as exact
 from tests.support import FIXED_LENGTH, PERTURBED, assign, each, flat, last_batch, logged, update, vec
 
@@ -73,6 +75,11 @@ def test_a_step_that_ruins_the_returns_is_taken_back(monkeypatch):
     assert values(model) != pytest.approx([0.0029, 1900], rel=1)
     assert values(update(model)).tolist() == np.float32([0.0029, 1900]).tolist()
     assert logged(model, "train/went_back") == 1 and logged(model, "train/stride") == pytest.approx(0.4, rel=0.04)
+
+
+def test_perturbations_grow_while_they_make_no_difference():
+    model = update(tuner(FDPG, Affine([[1.0] * 3]), Flat(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (1,)))), 5)
+    assert logged(model, "train/stride") == 2 and values(model).tolist() == [1, 1, 1]
 
 
 def test_perturbations_cover_every_direction_before_one_returns():

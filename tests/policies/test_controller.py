@@ -45,6 +45,7 @@ class FromDict(nn.Module):
     def __init__(self, n_outputs):
         super().__init__()
         self.layer, self.table = nn.Linear(2, n_outputs), nn.Embedding(8, n_outputs)
+        nn.init.zeros_(self.table.weight)
 
     def forward(self, observations):
         return self.layer(observations["x"].mul_(2)) + self.table(observations["mode"])
@@ -63,7 +64,7 @@ class FromDict(nn.Module):
 def test_dict_observations_and_every_kind_of_action(cls, space, n_outputs):
     th.manual_seed(0)
     seen = spaces.Dict({"x": spaces.Box(-1, 1, (2,), np.float64), "mode": spaces.Discrete(3, start=5)})
-    model = tuner(cls, FromDict(n_outputs), Probe(seen, space), quick(cls))
+    model = tuner(cls, FromDict(n_outputs), Probe(seen, space, length=20), quick(cls))
     before = values(model)
     assert np.abs(values(update(model)) - before).max() > 1e-3
 
