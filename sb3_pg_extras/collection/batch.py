@@ -21,8 +21,7 @@ class Batch:
     :param actor: the live policy, which a step rule moves
     :param scores: the policy at these steps, as it was before the update: sums of ∇ log π, and Fisher-vector products
     :param actions: as the policy drew them, before any clipping; shape (n, action dimensions)
-    :param log_probs: of each action under the policy that collected the batch. For FDPG and PGPE it is 0 if they act
-        without noise, and otherwise that under the unperturbed policy.
+    :param log_probs: of each action under the policy that collected the batch; the unperturbed one for FDPG and PGPE
     :param rewards: raw, with no value added at a time limit
     :param advantages: TD(λ) advantages; with no critic, the γλ-discounted rewards to go (λ = 1 for whole episodes)
     :param returns: the critic's targets

@@ -33,7 +33,7 @@ class BufferRecord(NamedTuple):
     advantages: Array
     returns: Array
     scores: Scores
-    checksum: int | None
+    checksum: int
 
 
 def fill_buffer(
@@ -55,9 +55,7 @@ def fill_buffer(
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
     scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits)
-    is_certain = plan.perturbations is not None and plan.perturbations.deterministic
-    log_probs = np.zeros(size, np.float32) if is_certain else scores.log_probs()
-    checksum = None if is_certain else _checksum(actor, rollout.observations, rollout.actions)
+    log_probs, checksum = scores.log_probs(), _checksum(actor, rollout.observations, rollout.actions)
 
     def columns(flat: Array) -> Array:
         return flat.reshape(n_columns, -1, *flat.shape[1:]).swapaxes(0, 1)
@@ -131,7 +129,7 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
         if edit.any() and np.array_equal(fields[name], getattr(record, name)):
             fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, last_steps(bounds))
     observations, actions = map_leaves(flat, buffer.observations), flat(buffer.actions)
-    is_unchanged = record.checksum is not None and record.checksum == _checksum(actor, observations, actions)
+    is_unchanged = record.checksum == _checksum(actor, observations, actions)
     return Batch(
         actor=actor,
         scores=record.scores if is_unchanged else actor.at(observations, actions, rollout.mask_logits),

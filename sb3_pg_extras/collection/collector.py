@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, is_vecenv_wrapped, unwrap_vec_normalize
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection import sb3_internals
@@ -67,6 +67,11 @@ class Collector:
         self.env, self.first_env, self._adapter = env, first_env, adapter_in(env)
         #: The steps that an env spends on each reset. They are neither kept nor counted.
         self.reset_steps = int(self._adapter is not None and self._adapter.mode == "NextStep")
+        if self.reset_steps and is_vecenv_wrapped(env, VecFrameStack):
+            raise ValueError(
+                "VecFrameStack would take this vector env's reset steps for frames: make the env with "
+                "autoreset_mode=AutoresetMode.SAME_STEP, or stack the frames inside it"
+            )
         self._can_wait = not needs_lockstep(env)
         self._has_guard = is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)

@@ -91,8 +91,9 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
-        critic = {"batch_size": max(128, 4 * self.n_envs), "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
-        return super().default_sizes() | critic
+        sizes = super().default_sizes()
+        batch_size = max(128, min(4 * self.n_envs, sizes["n_steps"] * self.n_envs // 16))
+        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -121,13 +122,17 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         were like this, as before a sparse reward is first found.
         """
         is_expected = batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
-        is_noise = _is_uneventful(batch) and (is_expected or self.training_state.memory.get("saw_nothing", True))
+        is_noise = self._saw_nothing(batch) or (_is_uneventful(batch) and is_expected)
         return super()._can_learn_from(batch) and bool(self.ent_coef or not is_noise)
+
+    def _saw_nothing(self, batch: Batch) -> bool:
+        """Whether the critic started with no knowledge, and no batch up to this one has given it any."""
+        return _is_uneventful(batch) and self.training_state.memory.get("saw_nothing", not batch.values.any())
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
         logs = {"explained_variance": explained_variance(batch.values, batch.returns)}
         before = self.training_state.memory.get("critic_target_moments", (0, 0.0, 0.0))
-        saw_nothing = self.training_state.memory.get("saw_nothing", True) and _is_uneventful(batch)
+        saw_nothing = self._saw_nothing(batch)
         size, mean, std = merge_moments(Moments(*before), batch.returns)
         self.training_state = self.training_state.remembering(
             critic_target_moments=[size, float(mean), float(std)], saw_nothing=saw_nothing

@@ -135,7 +135,8 @@ def no_regression(patch):
 
 
 def no_solve(patch):
-    patch.setattr("sb3_pg_extras.algorithms.nac.solve_matrix_free", lambda product, target, *_: target)
+    for method in ("nac", "enac"):
+        patch.setattr(f"sb3_pg_extras.algorithms.{method}.solve_matrix_free", lambda product, target, *_: target)
 
 
 def unweighted_scores(patch):
@@ -247,7 +248,7 @@ CASES = {
     "enac-1-env": Case(lambda: on_table(ENAC, 1, n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, no_regression),
     "enac-4-envs": Case(lambda: on_table(ENAC, policy="MlpPolicy", n_episodes=500, **ENAC_EXACT), exact.LEAST_SQUARES_ENAC_5, unweighted_scores),
     "enac-instrumented": Case(lambda: on_table(ENAC, n_episodes=500, regression="instrumented", **ENAC_EXACT), exact.NATURAL_GRADIENT_5, unweighted_scores),
-    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant"), exact.NATURAL_GRADIENT_5, drop_discount, 100),
+    "enac-time-variant": Case(lambda: on_table(ENAC, n_episodes=500, regression="time_variant"), exact.NATURAL_GRADIENT_5, no_solve, 50),
     "enac-features": Case(lambda: on_features(ENAC, n_episodes=200, **ENAC_EXACT), exact.FEATURE_LEAST_SQUARES_ENAC_5, no_regression),
     "enac-lqr": Case(lambda: on_lqr(ENAC, n_episodes=104, regression="instrumented", **ENAC_EXACT), exact.LQR_NATURAL_GRADIENT_20, drop_discount),
     "td-one-step": Case(lambda: on_table(TDActorCritic, gae_lambda=0, **TRUE_V, **CRITIC), per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED), no_bootstrap),

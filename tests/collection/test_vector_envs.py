@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_pg_extras import ENAC, PGPE, TRPO, ActorCriticAlgorithm, VectorEnvAdapter, load
 from sb3_pg_extras.collection.vector_infos import VectorInfos
@@ -139,6 +139,11 @@ def test_a_resumed_run_is_bit_identical(cls, mode, tmp_path):
 def test_vec_normalize_goes_around_the_adapter():
     model = update(small(TRPO, VecNormalize(VectorEnvAdapter(vector_env(Drift(), 2)))), 2)
     assert model.policy.normalizer is None and np.abs(model.rollout_buffer.observations.mean(axis=0)).max() < 1
+
+
+def test_frames_are_not_stacked_across_a_reset_step():
+    with pytest.raises(ValueError, match="SAME_STEP"):
+        update(small(TRPO, VecFrameStack(VectorEnvAdapter(vector_env(Drift(), 2)), 2)))
 
 
 class Simulator(gym.vector.VectorEnv):

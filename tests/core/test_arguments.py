@@ -48,7 +48,7 @@ KINDS = [
 ]
 SENSELESS = {name: values for values, names in KINDS for name in names.split()}
 LEFT_TO_SB3 = {"policy", "env", "device", "verbose", "tensorboard_log", "rollout_buffer_class", "_init_setup_model"}
-PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs"}
+PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs", "use_sde"}
 
 
 @each(ALL)

@@ -79,7 +79,7 @@ def test_streams_new_folders_and_dotted_names(tmp_path):
 
 MEMORIES = [
     (REINFORCE, {}, set()),
-    (TRPO, {}, {"critic_target_moments"}),
+    (TRPO, {}, {"critic_target_moments", "saw_nothing"}),
     (NAC, {"forgetting": 0.5}, {"lstd_system", "lstd_steps"}),
     (PGPE, {"n_delta": 1}, {"log_std_growth", "latest_pairs"}),
 ]

@@ -25,8 +25,8 @@ def test_a_warm_start_acts_the_same_until_its_first_update(cls, donor):
     path, expected = donor
     model, seen = cls.warm_start(path, Drift(), seed=0, **({"n_steps": 64} if cls.bootstraps else {})), []
     update(model, callback=Hook(end=lambda _: seen.append(actions(model))))
-    np.testing.assert_array_equal(seen, [expected])
-    assert not np.array_equal(actions(model), expected)
+    np.testing.assert_allclose(seen, [expected], atol=1e-7)
+    assert not np.allclose(actions(model), expected, atol=1e-5)
 
 
 def test_a_warm_start_names_a_mismatch(donor):

@@ -55,4 +55,4 @@ def test_a_policy_that_was_trained_without_noise_acts_without_it(cls, arguments,
 def test_a_policy_saved_alone_keeps_its_statistics(policy, tmp_path):
     model = update(small(TRPO, Drift(), policy))
     model.policy.save(tmp_path / "policy")
-    assert np.array_equal(actions(policy.load(tmp_path / "policy")), actions(model))
+    assert np.array_equal(actions(policy.load(tmp_path / "policy")), actions(model.policy))
