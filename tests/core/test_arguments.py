@@ -48,7 +48,7 @@ KINDS = [
 ]
 SENSELESS = {name: values for values, names in KINDS for name in names.split()}
 LEFT_TO_SB3 = {"policy", "env", "device", "verbose", "tensorboard_log", "rollout_buffer_class", "_init_setup_model"}
-PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs"}
+PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs", "use_sde"}
 
 
 @each(ALL)
@@ -56,6 +56,8 @@ def test_every_argument_refuses_a_senseless_value_by_name(cls):
     assert cls.argument_names() - SENSELESS.keys() == LEFT_TO_SB3
     for name in sorted(cls.argument_names() - LEFT_TO_SB3):
         for value in SENSELESS[name]:
+            if value is None and cls is ENAC and name in ("regression", "common_random_numbers"):
+                continue  # None lets the policy decide.
             with pytest.raises(ValueError, match=f"^{name} must be"):
                 small(cls, Drift(), **{name: value})
 
