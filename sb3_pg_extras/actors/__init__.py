@@ -13,8 +13,7 @@ from sb3_pg_extras.actors.recurrent import LstmActor, StatefulControllerActor
 from sb3_pg_extras.actors.tuned import TunedActor
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.controller import ControllerPolicy
-from sb3_pg_extras.policies.lstm import MlpLstmPolicy
-from sb3_pg_extras.policies.spaces import has_images
+from sb3_pg_extras.policies.lstm import MlpLstmPolicy, is_lstm_without_images
 from sb3_pg_extras.policies.structure import count_weights
 
 # Below this many weights, the closed form on the CPU beats the launches and transfers of a GPU.
@@ -33,7 +32,7 @@ def make_actor(policy: Policy) -> Actor:
 
 def prefers_cpu(policy: Policy) -> bool:
     """Whether ``device="auto"`` should keep a new policy on the CPU."""
-    is_plain_lstm = isinstance(policy, MlpLstmPolicy) and not has_images(policy.observation_space)
+    is_plain_lstm = is_lstm_without_images(type(policy), policy.observation_space)
     is_light = is_dense(policy) or is_plain_lstm or isinstance(policy, ControllerPolicy)
     return count_weights(policy) < _SMALL_POLICY and is_light
 

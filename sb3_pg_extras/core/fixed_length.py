@@ -17,6 +17,7 @@ from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import centred, spread
+from sb3_pg_extras.policies.lstm import is_lstm_without_images
 from sb3_pg_extras.policies.spaces import has_images
 
 # Advantages that spread by less than this share of one step's reward may be nothing but the critic's errors.
@@ -37,8 +38,10 @@ class FixedLengthAlgorithm(PolicyGradient):
     def default_sizes(self) -> dict[str, int]:
         """More than four envs share the batch that four would collect, so that updates do not become rare."""
         usual = _IMAGE_STEPS if has_images(self.observation_space) else self.usual_n_steps
+        # An LSTM has more to learn than a dense policy, and needs the updates even more.
+        n_full = 1 if is_lstm_without_images(self.policy_class, self.observation_space) else 4
         # With hundreds of envs the batch grows again, up to 8 times, to spread an update's fixed costs.
-        shared, grown = 4 * usual // self.n_envs, min(usual // 32, 32 * usual // self.n_envs)
+        shared, grown = n_full * usual // self.n_envs, min(usual // 32, 32 * usual // self.n_envs)
         return {"n_steps": min(usual, max(shared, grown, _FEWEST_STEPS))}
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
@@ -92,8 +95,10 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     def default_sizes(self) -> dict[str, int]:
         """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
         sizes = super().default_sizes()
-        batch_size = max(128, min(4 * self.n_envs, sizes["n_steps"] * self.n_envs // 16))
-        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
+        # A step of an LSTM's fit costs several times a dense critic's.
+        least, most = (256, 5) if is_lstm_without_images(self.policy_class, self.observation_space) else (128, 10)
+        batch_size = max(least, min(4 * self.n_envs, sizes["n_steps"] * self.n_envs // 16))
+        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(640 // self.n_envs, 2), most)}
 
     def check_arguments(self) -> None:
         super().check_arguments()

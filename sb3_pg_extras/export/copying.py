@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from sb3_pg_extras.policies import LinearPolicy, MlpLstmPolicy
+from sb3_pg_extras.policies import ControllerPolicy, LinearPolicy, MlpLstmPolicy
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import example_observations
 from sb3_pg_extras.policies.structure import user_methods
@@ -55,7 +55,9 @@ def actor_copy(policy: Policy) -> Policy:
     """A frozen copy that is ready to trace. It has no critic, unless a user's methods might call that."""
     twin = frozen_copy(policy)
     if not user_methods(twin) and type(twin.mlp_extractor) is MlpExtractor:
-        for name in ("value_net", "mlp_extractor.value_net", "vf_features_extractor"):
+        # A ControllerPolicy takes its precision from the critic's last layer.
+        last = [] if isinstance(twin, ControllerPolicy) else ["value_net"]
+        for name in (*last, "mlp_extractor.value_net", "vf_features_extractor"):
             twin.set_submodule(name, nn.Identity())
     if isinstance(twin, MlpLstmPolicy):
         twin.lstm_critic = twin.critic = None

@@ -14,7 +14,7 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import NEEDS_STATE, MlpPolicy, PolicyAdditions
 from sb3_pg_extras.policies.recurrence import lstm_step, unroll_lstm
-from sb3_pg_extras.policies.spaces import Observations
+from sb3_pg_extras.policies.spaces import Observations, has_images
 
 # A new LSTM's cells forget over times that are spread between these numbers of steps, evenly on a log scale.
 _SHORTEST_MEMORY, _LONGEST_MEMORY = 1.25, 50.0
@@ -87,7 +87,7 @@ class MlpLstmPolicy(MlpPolicy, _RefusesLoneObservations):
     @th.no_grad()
     def _new_lstm(self) -> nn.LSTM:
         """With torch's initial weights a cell halves at each step, so ten steps leave no trace for a gradient."""
-        lstm = nn.LSTM(self.features_dim, self.lstm_hidden_size, self.n_lstm_layers, **self.lstm_kwargs)
+        lstm = nn.LSTM(int(self.features_dim), self.lstm_hidden_size, self.n_lstm_layers, **self.lstm_kwargs)
         memories = th.logspace(math.log10(_SHORTEST_MEMORY), math.log10(_LONGEST_MEMORY), self.lstm_hidden_size)
         for name, weights in lstm.named_parameters():
             if name.startswith("weight_ih"):
@@ -161,3 +161,8 @@ class MultiInputLstmPolicy(MlpLstmPolicy):
     """:class:`MlpLstmPolicy` for Dict observations."""
 
     usual_extractor = CombinedExtractor
+
+
+def is_lstm_without_images(policy_class: type, observation_space: spaces.Space) -> bool:
+    """Whether the LSTM is what a policy's time goes to, for which some defaults differ."""
+    return issubclass(policy_class, MlpLstmPolicy) and not has_images(observation_space)
