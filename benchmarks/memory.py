@@ -128,11 +128,12 @@ def run_rival(task, seed, folder, until):
     if paused.exists():
         model, seconds, random_state = cloudpickle.loads(paused.read_bytes())
         th.set_rng_state(random_state)
+        model.env.set_venv(blind_envs(task, model.n_envs, "RecurrentPPO"))  # VecNormalize is pickled without them.
+        model.env.seed(seed + model.num_timesteps)
     start = time.process_time()
     model.learn(budget - model.num_timesteps, Pause(until), reset_num_timesteps=False)
     seconds += time.process_time() - start
     if model.num_timesteps < budget:
-        # The step at which it stopped has moved the envs, but not the model's record of them.
         model._last_obs, model._logger = None, None
         paused.write_bytes(cloudpickle.dumps((model, seconds, th.get_rng_state())))
         return None

@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_pg_extras.policies.spaces import take
+from sb3_pg_extras.policies.spaces import map_leaves, take
 from tests.envs import Probe
 from tests.support import small
 
@@ -72,7 +72,7 @@ def recurrent(cls, env, policy="MlpLstmPolicy", lstm=None, **kwargs):
 
 def through(policy, lstm, observations, state=None):
     """An LSTM's outputs over one sequence, and its last state as a row."""
-    features = policy.pi_features_extractor(policy.prepare(policy.obs_to_tensor(observations)[0]))
+    features = policy.pi_features_extractor(policy.prepare(map_leaves(th.as_tensor, observations)))
     start = None if state is None else tuple(th.as_tensor(state).reshape(2, lstm.num_layers, -1))
     outputs, last = lstm(features, start)
     return outputs, th.stack(last).flatten()

@@ -105,7 +105,8 @@ def test_it_is_not_without_the_gradient_through_time(cls, monkeypatch):
 
 def worst_deviation_when_collected():
     """The mean of estimates from episodes that were really played, from the exact gradient, in standard errors."""
-    model = recurrent(GPOMDP, vec(Listed(), 50), gamma=GAMMA, n_episodes=400)
+    model = recurrent(GPOMDP, vec(Listed(), 50), lstm={"net_arch": []}, gamma=GAMMA, n_episodes=400)
+    model.policy.action_net.weight.data *= 3
     estimates = np.array([flat(model.estimate_gradient()) for _ in range(30)])
     return np.max(np.abs(estimates.mean(axis=0) - exact(model)[1]) / estimates.std(axis=0, ddof=1)) * np.sqrt(30)
 
