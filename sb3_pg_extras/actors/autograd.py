@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pg_extras.actors.autograd_scores import AutogradScores, in_chunks
@@ -19,8 +20,9 @@ from sb3_pg_extras.actors.vectors import split
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.masks import masked_distribution
+from sb3_pg_extras.policies.scaling import ScaledNoise
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations
-from sb3_pg_extras.policies.structure import is_stock
+from sb3_pg_extras.policies.structure import has_flat_features, is_stock
 
 Result = TypeVar("Result")
 # The threads of a Dask worker share torch's generator.
@@ -95,14 +97,13 @@ class AutogradActor(Actor):
 
     def _output_function(self) -> Callable[[Observations], Array] | None:
         """From observations to a new array of means or logits; None if the distribution may be more than those."""
-        policy, device = self.policy, self.policy.device
+        policy = self.policy
         if not is_stock(policy) or type(policy.action_dist) not in STOCK_DISTRIBUTIONS:
             return None
+        network = _stock_network(policy)
 
         def run(observations: Observations) -> Array:
-            features = policy.pi_features_extractor(policy.prepare(obs_as_tensor(observations, device)))
-            outputs = policy.action_net(policy.mlp_extractor.forward_actor(features))
-            values = (outputs if policy.scaler is None else policy.scaler(outputs)).numpy(force=True)
+            values = network(observations)[0].numpy(force=True)
             if math.isnan(values.max()):
                 raise ValueError("The policy gave NaN, which the env did not get: check its features extractor")
             return values
@@ -114,17 +115,43 @@ class AutogradActor(Actor):
     ) -> Sampler:
         policy, device, steps = self.policy, self.policy.device, itertools.count()
         shape = (-1, *(policy.action_space.shape or ()))
+        has_stock_sde = is_stock(policy) and type(policy.action_dist) in (StateDependentNoiseDistribution, ScaledNoise)
+        network = _stock_network(policy) if has_stock_sde and rng is not None else None
 
+        def act(observations: Observations, mask_logits: Array | None) -> th.Tensor:
+            if network is not None:
+                # Its noise is fixed between draws, so no distribution has to be built, and no generator seeded.
+                means, latent = network(observations)
+                actions = means + policy.action_dist.get_noise(latent)
+                return actions.tanh() if policy.squash_output else actions
+            with _drawing_from(rng, device):
+                distribution = masked_distribution(policy, obs_as_tensor(observations, device), mask_logits)
+                return distribution.get_actions(deterministic=rng is None)
+
+        @th.no_grad()
         def sample(observations: Observations, mask_logits: Array | None) -> Array:
-            step = next(steps)
-            with th.no_grad(), _drawing_from(rng, device):
-                if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
+            step, run = next(steps), functools.partial(act, observations, mask_logits)
+            if policy.use_sde and (step == 0 or (sde_period > 0 and step % sde_period == 0)):
+                with _drawing_from(rng, device):
                     policy.reset_noise(batch_size(observations))
-                build = functools.partial(masked_distribution, policy, obs_as_tensor(observations, device), mask_logits)
-                distribution = build() if tensors is None else self.under(tensors, build)
-                return distribution.get_actions(deterministic=rng is None).cpu().numpy().reshape(shape)
+            return (run() if tensors is None else self.under(tensors, run)).cpu().numpy().reshape(shape)
 
         return sample
+
+
+def _stock_network(policy: Policy) -> Callable[[Observations], tuple[th.Tensor, th.Tensor]]:
+    """From observations to a stock policy's means or logits, and the hidden layer that they come from."""
+    device, encode = policy.device, policy.encoder() if has_flat_features(policy) else None
+
+    def run(observations: Observations) -> tuple[th.Tensor, th.Tensor]:
+        if encode is None:
+            features = policy.pi_features_extractor(policy.prepare(obs_as_tensor(observations, device)))
+        else:
+            features = th.tensor(encode(observations), device=device)  # NumPy normalises many times quicker.
+        outputs = policy.action_net(latent := policy.mlp_extractor.forward_actor(features))
+        return outputs if policy.scaler is None else policy.scaler(outputs), latent
+
+    return run
 
 
 @contextlib.contextmanager

@@ -1,27 +1,31 @@
 """The closed-form actor: NumPy passes through a dense network, with no autograd and no torch call for a step."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
+from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
 from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores
 from sb3_pg_extras.actors.choices import STOCK_DISTRIBUTIONS, chooser, draw_noise
 from sb3_pg_extras.actors.dense_critic import DenseCritic
 from sb3_pg_extras.actors.dense_scores import DenseScores
+from sb3_pg_extras.actors.one_row import one_row_network
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
 from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet, Layer
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.spaces import Observations, choice_sizes, has_images
-from sb3_pg_extras.policies.structure import is_stock
+from sb3_pg_extras.policies.normalizer import InputMap
+from sb3_pg_extras.policies.spaces import Observations, batch_size, choice_sizes
+from sb3_pg_extras.policies.structure import has_flat_features, is_stock
 
 _ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
 # A call to the random generator costs as much as a layer does, so the noise for this many actions is drawn at once.
 _NOISE_BLOCK = 128
+_SMALL_NETWORK = 20_000
 
 
 def is_dense(policy: Policy) -> bool:
@@ -32,8 +36,7 @@ def is_dense(policy: Policy) -> bool:
         and type(policy.mlp_extractor) is MlpExtractor
         and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
         and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
-        and all(map(_only_flattens, (policy.pi_features_extractor, policy.vf_features_extractor)))
-        and not has_images(policy.observation_space)
+        and has_flat_features(policy)
         and all(parameter.requires_grad and parameter.is_cpu for parameter in policy.parameters())
     )
 
@@ -43,12 +46,6 @@ def _is_stack(modules: list[nn.Module]) -> bool:
     activations = {type(module) for module in modules[1::2]}
     linear = len(modules) % 2 == 1 and all(type(module) is nn.Linear for module in modules[::2])
     return linear and len(activations) <= 1 and activations <= _ACTIVATIONS.keys()
-
-
-def _only_flattens(extractor: nn.Module) -> bool:
-    if type(extractor) is CombinedExtractor:
-        return all(type(member) is nn.Flatten for member in extractor.extractors.values())
-    return type(extractor) is FlattenExtractor
 
 
 def dense_net(body: nn.Sequential, head: nn.Module) -> tuple[DenseNet, list[nn.Parameter]]:
@@ -103,39 +100,45 @@ class DenseActor(Actor):
     def sampler(self, rng: np.random.Generator | None, theta: Array | None = None, sde_period: int = -1) -> Sampler:
         theta = self.read() if theta is None else theta.astype(self.dtype)
         layers = self.net.layers(theta[self.n_stds :])
-        *hidden, (last, last_bias) = [
-            (np.ascontiguousarray(weights.T), np.zeros((1, len(weights)), self.dtype) if bias is None else bias[None])
-            for weights, bias in layers
-        ]
-        encode, activate, choose = self.encode, self.net.activation.apply, self.chooser()
-        shifts: Iterator[Array] | None = None
+        choose, encode, network = self.chooser(), self.encode, self.net.outputs
+        one_row: Callable[[Array], Array] | None = None
+        noises: Iterator[Array] | None = None
 
         def sample(observations: Observations, mask_logits: Array | None) -> Array:
-            nonlocal shifts
-            values = encode(observations)
-            if shifts is None:
-                shifts = self.noisy_biases(rng, theta, last_bias, len(values))
-            for weights, bias in hidden:
-                values = values.dot(weights)
-                values += bias
-                activate(values)
-            values = values.dot(last)
-            values += next(shifts)
-            if mask_logits is not None:
-                values += mask_logits
-            return choose(values)
+            nonlocal one_row, noises
+            if noises is None:
+                noises = self.noises(rng, theta, batch_size(observations))
+                one_row = self._one_row_network(layers) if batch_size(observations) == 1 else None
+            if one_row is None:
+                outputs = network(layers, encode(observations)) + next(noises)
+            else:
+                outputs = one_row(observations[0]).astype(self.dtype) + next(noises)
+            return choose(outputs if mask_logits is None else outputs + mask_logits)
 
         return sample
+
+    @functools.cached_property
+    def _input_map(self) -> InputMap | None:
+        normalizer = self.policy.normalizer
+        return None if normalizer is None else normalizer.as_applied(normalizer.input_map())
+
+    def _one_row_network(self, layers: list[Layer]) -> Callable[[Array], Array] | None:
+        """A quicker pass, if the network's input is a plain vector. A large one is quicker in float32 all the same."""
+        policy, space = self.policy, self.policy.observation_space
+        is_plain = isinstance(space, spaces.Box) and len(space.shape) == 1 and getattr(policy, "is_identity", True)
+        if not is_plain or self.n_weights > _SMALL_NETWORK:
+            return None
+        return one_row_network(layers, self.net.activation, self._input_map)
 
     def population(self, n_envs: int) -> Population:
         return DensePopulation(self, n_envs) if n_envs > 1 else super().population(n_envs)
 
-    def noisy_biases(self, rng: np.random.Generator | None, theta: Array, bias: Array, n_envs: int) -> Iterator[Array]:
-        """For each env step in turn, the output layer's bias plus the noise that makes the choice random."""
-        shape = (max(_NOISE_BLOCK // n_envs, 1), n_envs, bias.size)
+    def noises(self, rng: np.random.Generator | None, theta: Array, n_envs: int) -> Iterator[Array]:
+        """:meth:`noise` for each env step in turn, or zeros without a generator."""
+        shape = (max(_NOISE_BLOCK // n_envs, 1), n_envs, self.net.n_outputs)
         while True:
             noise = np.zeros(shape) if rng is None else self.noise(rng, theta[: self.n_stds], shape)
-            yield from (noise + bias).astype(self.dtype)
+            yield from noise.astype(self.dtype)
 
     def noise(self, rng: Any, log_std: Array, shape: tuple[int, ...]) -> Array:
         """What to add to the outputs, so that :meth:`chooser` draws from the policy."""
@@ -171,7 +174,7 @@ class DensePopulation(Population):
         self._weights[env] = theta[self._actor.n_stds :]
         self._noises.pop(env, None)
         if rng is not None:
-            self._noises[env] = self._actor.noisy_biases(rng, theta, np.zeros(self._layers[-1][0].shape[1]), 1)
+            self._noises[env] = self._actor.noises(rng, theta, 1)
 
     def __call__(self, observations: Observations, mask_logits: Array | None) -> Array:
         outputs = self._actor.net.forward_each(self._layers, self._actor.encode(observations))

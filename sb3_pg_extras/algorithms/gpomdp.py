@@ -15,6 +15,9 @@ from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go
 from sb3_pg_extras.maths.returns import pad_episodes
 
+# With this many envs, the optimal baseline costs many times what all the rest of a step does.
+_MANY_ENVS = 64
+
 
 class GPOMDP(EpisodicAlgorithm):
     """``ĝ = (1/N) Σ_i Σ_t c_it (γ^t r_it − b_it)``, where c_t is the sum of the scores up to step t.
@@ -26,7 +29,7 @@ class GPOMDP(EpisodicAlgorithm):
     :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
         ``"none"``. Off the fast path the optimal one takes a backward pass for each step, so ``"auto"`` becomes
-        ``"mean"`` there and ``"optimal"`` on it. ``model.baseline`` says which.
+        ``"mean"`` there and with 64 envs or more, and otherwise ``"optimal"``. ``model.baseline`` says which.
     :param ent_coef: the weight of each step's entropy, in the reward's units
     :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
         needs it; leaving it out lets late steps count.
@@ -69,7 +72,8 @@ class GPOMDP(EpisodicAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         if self.baseline == "auto":
-            self.baseline = "optimal" if make_actor(self.policy).back_end == "closed_form" else "mean"
+            is_dense = make_actor(self.policy).back_end == "closed_form"
+            self.baseline = "optimal" if is_dense and self.n_envs < _MANY_ENVS else "mean"
 
     def estimate(self, batch: Batch) -> Array:
         weights = batch.discounts if self.discount_scores else np.ones(len(batch))

@@ -146,7 +146,8 @@ class Collector:
         env, n_envs, read_masks = self.env, self.env.num_envs, mask_reader(self.env)
         seems_finite = quick_finite_test(env.observation_space, n_envs)
         sample, to_env = tracker.sample, env_action_map(env.action_space, actor.policy.squash_output)
-        step = local.step if local is not None and type(env) is DummyVecEnv else env.step
+        is_ours = local is not None and type(env) is DummyVecEnv
+        step = local.step if local is not None and is_ours else env.step
         on_step = listener.on_step if listener is not None and listener.hears_steps else None
         # Everything that is kept is copied, since an env may write its next step into the same arrays.
         log = new_log(position.observations)
@@ -163,7 +164,8 @@ class Collector:
             actions = sample(obs, mask_logits)
             clipped_actions = to_env(actions)
             new_obs, rewards, dones, infos = step(clipped_actions)
-            rewards, dones = np.array(rewards), np.asarray(dones)
+            if not is_ours:
+                rewards, dones = np.array(rewards), np.asarray(dones)
             position.n_steps += n_active
             if not seems_finite(new_obs, rewards):
                 self._refuse_non_finite(actor, position, new_obs, rewards)

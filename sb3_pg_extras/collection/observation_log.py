@@ -19,15 +19,15 @@ class ArrayLog:
 
     def add(self, values: Array) -> Array:
         """Keep a copy of all the envs' values, and return it."""
+        values = np.asarray(values)
         if not self._n_free:
-            values = np.asarray(values)
             self._n_free = min(_BLOCK_BYTES // max(values.nbytes, 1) + 1, _LONGEST_BLOCK)
             self._blocks.append(np.empty((self._n_free, *values.shape), values.dtype))
         row = self._blocks[-1][-self._n_free]
         self._n_free -= 1
-        if getattr(values, "dtype", None) != row.dtype and not np.can_cast(np.asarray(values).dtype, row.dtype):
+        if values.dtype is not row.dtype and not np.can_cast(values.dtype, row.dtype):
             # A hand-written VecEnv may give integers at a reset and floats after it.
-            self._blocks = [block.astype(np.result_type(block, np.asarray(values))) for block in self._blocks]
+            self._blocks = [block.astype(np.result_type(block, values)) for block in self._blocks]
             row = self._blocks[-1][-self._n_free - 1]
         row[...] = values
         return row

@@ -44,7 +44,7 @@ class DenseNet:
     """
 
     def __init__(self, sizes: Sequence[int], biases: Sequence[bool], activation: Activation) -> None:
-        self.activation = activation
+        self.activation, self.n_outputs = activation, sizes[-1]
         self.block_rows = max(_BLOCK_NUMBERS // max(sizes[1:]), _FEWEST_ROWS)
         self._spans = []
         self.size = 0

@@ -1,7 +1,9 @@
 """Basis functions of a batch of points, shape (n, d) to (n, k). Those of ``Values`` take tensors too."""
 
+import functools
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import comb
@@ -11,6 +13,7 @@ from sb3_pg_extras.maths.arrays import Values, cast, constant, library_of
 from sb3_pg_extras.maths.returns import centred
 
 
+@functools.lru_cache(maxsize=16)
 def monomials(n_dims: int, power: int) -> Array:
     """One row for each monomial of exactly this degree, with the dimensions that are its factors."""
     return np.array(list(itertools.combinations_with_replacement(range(n_dims), power)), int).reshape(-1, power)
@@ -49,17 +52,24 @@ def grid(n_dims: int, size: int) -> Array:
     return np.indices((size,) * n_dims).reshape(n_dims, -1).T
 
 
-def fourier(points: Values, frequencies: Array) -> Values:
-    """``cos(π c'x)`` for each row c of ``frequencies``, for x in the unit cube."""
-    angles = np.pi * (points @ constant(frequencies.T, points))
-    # ONNX Runtime 1.23 has a sine for float64, but no cosine.
-    return np.cos(angles) if isinstance(angles, np.ndarray) else (angles + np.pi / 2).sin()
+def fourier(points: Values, frequencies: Array, dtype: Any) -> Values:
+    """``cos(π c'x)`` for each row c of ``frequencies``, for x in the unit cube.
+
+    :param dtype: the precision that NumPy takes the cosine in. In float32 it is many times quicker.
+    """
+    turns = points @ constant(frequencies.T / 2, points)
+    if not isinstance(turns, np.ndarray):
+        return (2 * np.pi * turns + np.pi / 2).sin()  # ONNX Runtime 1.23 has a sine for float64, but no cosine.
+    turns -= np.rint(turns)
+    return np.cos(np.multiply(turns, 2 * np.pi, dtype=dtype, casting="same_kind"))
 
 
 def radial(points: Values, centers: Array) -> Values:
     """``exp(−‖x − c‖² / 2)`` for each row c of ``centers``."""
-    products, lengths = 2 * points @ constant(centers.T, points), constant(np.square(centers).sum(axis=1), points)
-    return library_of(points).exp(-((points * points).sum(axis=1)[:, None] - products + lengths) / 2)
+    exponents = points @ constant(centers.T, points)
+    exponents -= (points * points).sum(axis=1)[:, None] / 2
+    exponents -= constant(np.square(centers).sum(axis=1) / 2, points)
+    return library_of(points).exp(exponents)
 
 
 def one_hot_number(digits: Values, places: Array, size: int) -> Values:

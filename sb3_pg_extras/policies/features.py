@@ -59,7 +59,7 @@ class Fourier:
     frequencies: Array
 
     def __call__(self, points: Values) -> Values:
-        return features.fourier(self.cube(points), self.frequencies)
+        return features.fourier(self.cube(points), self.frequencies, points.dtype)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy, checksum
-from sb3_pg_extras.policies.spaces import Observations, example_observations
+from sb3_pg_extras.policies.spaces import Observations, example_observations, has_images
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _STOCK_CLASSES = {base for policy in POLICIES.values() for base in policy.__mro__}
@@ -53,6 +53,18 @@ def output_layer(policy: Policy) -> nn.Linear | None:
     layer = policy.value_net
     plain = type(policy).predict_values is ActorCriticPolicy.predict_values and type(layer) is nn.Linear
     return layer if plain and layer.bias is not None and layer.weight.requires_grad else None
+
+
+def has_flat_features(policy: Policy) -> bool:
+    """Whether the features are just what the policy's ``encoder`` gives."""
+    extractors = policy.pi_features_extractor, policy.vf_features_extractor
+    return all(map(_only_flattens, extractors)) and not has_images(policy.observation_space)
+
+
+def _only_flattens(extractor: nn.Module) -> bool:
+    if type(extractor) is CombinedExtractor:
+        return all(type(member) is nn.Flatten for member in extractor.extractors.values())
+    return type(extractor) is FlattenExtractor
 
 
 def has_usable_noise(policy: Policy) -> bool:

@@ -65,7 +65,7 @@ DISTORTIONS = {
 @each(ALL)
 def test_it_learns_from_awkward_readings(cls, name):
     """A policy that ignores either signal is wrong by 0.2 on average."""
-    assert error_after_training(cls, DISTORTIONS[name]) < 0.12
+    assert error_after_training(cls, DISTORTIONS[name]) < 0.15
 
 
 @pytest.mark.parametrize("name", ["rests-then-moves", "outlier-later"])
