@@ -1,6 +1,5 @@
 """The actor of a policy with memory. Its samplers take the envs' states as a third argument, and move them on."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,10 +9,8 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pg_extras.actors.autograd import AutogradActor
 from sb3_pg_extras.actors.base import Population, Scores
-from sb3_pg_extras.actors.choices import STOCK_DISTRIBUTIONS
 from sb3_pg_extras.actors.controller import ControllerActor
 from sb3_pg_extras.actors.critic import Critic
-from sb3_pg_extras.actors.dense import only_flattens
 from sb3_pg_extras.actors.lstm_critic import LstmCritic
 from sb3_pg_extras.actors.sequence_scores import SequenceScores, in_whole_sequences
 from sb3_pg_extras.maths import Array
@@ -21,8 +18,8 @@ from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import NEEDS_STATE
 from sb3_pg_extras.policies.lstm import MlpLstmPolicy
 from sb3_pg_extras.policies.masks import with_masks
-from sb3_pg_extras.policies.spaces import Observations, batch_size, has_images, take
-from sb3_pg_extras.policies.structure import is_stock
+from sb3_pg_extras.policies.spaces import Observations, batch_size, take
+from sb3_pg_extras.policies.structure import has_flat_features
 
 
 class RecurrentActor(AutogradActor):
@@ -51,22 +48,8 @@ class RecurrentActor(AutogradActor):
         states[:] = after.numpy(force=True)
         return latents
 
-    def _latent_function(self) -> Callable[[Observations, Array], th.Tensor]:
+    def _latent_function(self) -> Callable[..., th.Tensor]:
         return self._latents
-
-    def _output_function(self) -> Callable[..., Array] | None:
-        policy, latents = self.policy, self._latent_function()
-        if not is_stock(policy) or type(policy.action_dist) not in STOCK_DISTRIBUTIONS:
-            return None
-
-        def run(observations: Observations, states: Array) -> Array:
-            outputs = policy.action_net(latents(observations, states))
-            values = (outputs if policy.scaler is None else policy.scaler(outputs)).numpy(force=True)
-            if math.isnan(values.max()):
-                raise ValueError("The policy gave NaN, which the env did not get: check that its state stays finite")
-            return values
-
-        return run
 
 
 class LstmActor(RecurrentActor):
@@ -77,11 +60,10 @@ class LstmActor(RecurrentActor):
     def critic(self) -> Critic:
         return LstmCritic(self.policy, self.parameters.values())
 
-    def _latent_function(self) -> Callable[[Observations, Array], th.Tensor]:
+    def _latent_function(self) -> Callable[..., th.Tensor]:
         """Where the features are the normalised observations, NumPy makes them, which is quicker."""
         policy = self.policy
-        is_flat = only_flattens(policy.pi_features_extractor) and not has_images(policy.observation_space)
-        if not is_flat or policy.device.type != "cpu":
+        if not has_flat_features(policy) or policy.device.type != "cpu":
             return self._latents
         encode = policy.encoder()
 
@@ -96,6 +78,10 @@ class LstmActor(RecurrentActor):
 
 class StatefulControllerActor(RecurrentActor, ControllerActor):
     """The actor of a controller that keeps a state."""
+
+    def _output_function(self) -> Callable[..., Array] | None:
+        """The shortcut of :class:`ControllerActor` knows nothing of a state."""
+        return AutogradActor._output_function(self)
 
 
 class _RecurrentPopulation(Population):
