@@ -11,7 +11,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.utils import obs_as_tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.distributions import kl_divergence
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -22,6 +21,7 @@ from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.masks import factors, masked_distribution
 from sb3_pg_extras.policies.spaces import Observations, chunks, take
+from sb3_pg_extras.policies.structure import batch_tensors
 
 
 def in_chunks(scores: "AutogradScores") -> Scores:
@@ -60,7 +60,7 @@ class AutogradScores(Scores):
 
     @functools.cached_property
     def _inputs(self) -> Observations:
-        return obs_as_tensor(self._observations, self._like.device)
+        return batch_tensors(self._actor.policy, self._observations)
 
     def release(self) -> None:
         """Free the graphs and the observations' copy on the device. They are made again if they are needed."""

@@ -11,7 +11,7 @@ from sb3_pg_extras.actors.vectors import assign, join
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy, PolicyAdditions
 from sb3_pg_extras.policies.spaces import Observations, chunks, has_images, take
-from sb3_pg_extras.policies.structure import output_layer, user_methods
+from sb3_pg_extras.policies.structure import batch_tensors, output_layer, user_methods
 
 
 class Critic:
@@ -67,7 +67,7 @@ class Critic:
 
 
 def _chunk_tensors(policy: Policy, observations: Observations) -> Iterator[Observations]:
-    return (obs_as_tensor(take(observations, rows), policy.device) for rows in chunks(observations))
+    return (batch_tensors(policy, take(observations, rows)) for rows in chunks(observations))
 
 
 @th.no_grad()

@@ -19,7 +19,7 @@ class TorchNoise:
     """The draws of a NumPy generator, from torch's global one: that is what a user seeds for SB3's ``predict``."""
 
     def standard_normal(self, size: tuple[int, ...]) -> Array:
-        return th.randn(size).numpy()
+        return th.randn(*size).numpy()
 
     def gumbel(self, size: tuple[int, ...]) -> Array:
         return -np.log(th.empty(size, dtype=th.float64).exponential_().numpy())

@@ -36,6 +36,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
 
     natural = True
     sub_sampling_factor: Any
+    cg_max_steps: Any
     # A trained policy reaches states far from those of the first batch, where weights of SB3's size saturate tanh.
     first_layer_scale = 0.2
 
@@ -47,7 +48,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         n_steps: Count | None = None,
         batch_size: Count | None = None,
         gamma: Share = 0.99,
-        cg_max_steps: Count = 10,
+        cg_max_steps: Count | None = None,
         cg_damping: NotNegative = 0.1,
         line_search_shrinking_factor: ShrinkingFactor = 0.8,
         line_search_max_iter: Count = 10,
@@ -81,9 +82,10 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         )
 
     def default_sizes(self) -> dict[str, int]:
-        """The Fisher matrix needs only a sample of a wide batch, or of one of images, which costs the most."""
-        factor = 8 if has_images(self.observation_space) else min(max(self.n_envs // 16, 1), 16)
-        return super().default_sizes() | {"sub_sampling_factor": factor}
+        """The Fisher matrix needs only a sample of a wide batch. With images, its products are most of the cost."""
+        if has_images(self.observation_space):
+            return super().default_sizes() | {"sub_sampling_factor": 8, "cg_max_steps": 6}
+        return super().default_sizes() | {"sub_sampling_factor": min(max(self.n_envs // 16, 1), 16), "cg_max_steps": 10}
 
     def estimate(self, batch: Batch) -> Array:
         weights, sample = self.step_weights(batch), self._sample(batch, "fisher")

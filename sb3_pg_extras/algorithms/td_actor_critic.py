@@ -20,8 +20,8 @@ class TDActorCritic(ActorCriticAlgorithm):
 
     :param learning_rate: the actor's, or a schedule. None takes 0.24 / √(the actor's weights), at most 0.024.
     :param n_steps: the steps from each env in a batch. None takes 512, or fewer with images or over four envs.
-    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 32 envs.
-    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 80 envs.
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param ent_coef: the weight of an entropy bonus

@@ -18,12 +18,12 @@ class TRPO(NaturalGradientAlgorithm):
 
     :param learning_rate: the critic's, or a schedule
     :param n_steps: the steps from each env in a batch. None takes 2,048, or fewer with images or over four envs.
-    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 32 envs.
-    :param cg_max_steps: the most Fisher-vector products in a solve
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param cg_max_steps: the most Fisher-vector products in a solve. None takes 10, or 6 with images.
     :param cg_damping: ρ
     :param line_search_shrinking_factor: what a step that fails is multiplied by
     :param line_search_max_iter: the trials before the update is skipped
-    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 80 envs.
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule

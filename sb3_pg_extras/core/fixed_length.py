@@ -56,8 +56,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     :param learning_rate: the optimiser's, or a schedule
     :param n_steps: the steps from each env in a batch. None takes 2,048, or fewer with images or over four envs.
-    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 32 envs.
-    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 64 envs.
+    :param batch_size: the size of the critic's minibatches. None takes 128, or more with over 64 envs.
+    :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 80 envs.
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1
     :param ent_coef: the weight of an entropy bonus
@@ -92,8 +92,8 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
     def default_sizes(self) -> dict[str, int]:
         """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
         sizes = super().default_sizes()
-        batch_size = max(128, min(4 * self.n_envs, sizes["n_steps"] * self.n_envs // 16))
-        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(640 // self.n_envs, 2), 10)}
+        batch_size = max(128, min(2 * self.n_envs, sizes["n_steps"] * self.n_envs // 32))
+        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(256**2 // self.n_envs**2, 1), 10)}
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy, checksum
-from sb3_pg_extras.policies.spaces import Observations, example_observations, has_images
+from sb3_pg_extras.policies.spaces import Observations, example_observations, has_images, map_leaves
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _STOCK_CLASSES = {base for policy in POLICIES.values() for base in policy.__mro__}
@@ -65,6 +65,14 @@ def _only_flattens(extractor: nn.Module) -> bool:
     if type(extractor) is CombinedExtractor:
         return all(type(member) is nn.Flatten for member in extractor.extractors.values())
     return type(extractor) is FlattenExtractor
+
+
+def batch_tensors(policy: Policy, observations: Observations) -> Observations:
+    """A batch on the policy's device. Stock convolutions are a quarter quicker with each pixel's channels together."""
+    tensors = obs_as_tensor(observations, policy.device)
+    if runs_user_code(policy):
+        return tensors
+    return map_leaves(lambda part: part.contiguous(memory_format=th.channels_last) if part.ndim == 4 else part, tensors)
 
 
 def has_usable_noise(policy: Policy) -> bool:
