@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 
 from sb3_pg_extras.actors.dense import DenseActor, is_dense
 from sb3_pg_extras.maths import Array
@@ -13,6 +12,8 @@ from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.masks import to_mask_logits
 from sb3_pg_extras.policies.spaces import Observations, batch_size, env_action_map, leaf, leaves
 from sb3_pg_extras.policies.structure import Wiring
+
+_ARRAY_LIKE = (np.ndarray, np.number, int, list)
 
 
 class TorchNoise:
@@ -37,7 +38,8 @@ class Predictor:
         if self._actor is not None:
             self._layers, self._log_std = self._actor.live_weights()
             self._choose, self._to_env = self._actor.chooser(), env_action_map(policy.action_space, squashed=False)
-            self._spaces = list(leaves(policy.observation_space).items())
+            self._shapes = {key: space.shape or () for key, space in leaves(policy.observation_space).items()}
+            self._takes_dict = None not in self._shapes
 
     def is_for(self, policy: Any) -> bool:
         """Whether it still does what this policy does."""
@@ -56,7 +58,7 @@ class Predictor:
         if observations is None:
             return None
         outputs = actor.net.outputs(self._layers, actor.encode(observations))
-        if not math.isfinite(outputs.sum()):
+        if not math.isfinite(np.vdot(outputs, outputs)):
             return None
         if not deterministic:
             outputs += actor.noise(TorchNoise(), self._log_std, outputs.shape)
@@ -67,12 +69,12 @@ class Predictor:
 
     def _as_batch(self, observation: Observations) -> tuple[Observations | None, bool]:
         """The observations as a batch, and whether there was just one; or None if their shapes are unusual."""
-        if isinstance(observation, dict) != isinstance(self.policy.observation_space, spaces.Dict):
+        if isinstance(observation, dict) != self._takes_dict:
             return None, False
         members, leading = {}, set()
-        for key, space in self._spaces:
-            values, shape = leaf(observation, key), space.shape or ()
-            if not isinstance(values, np.ndarray | np.number | int | list):
+        for key, shape in self._shapes.items():
+            values = leaf(observation, key)
+            if not isinstance(values, _ARRAY_LIKE):
                 return None, False
             values = np.asarray(values)
             if values.shape != shape and (values.shape[1:] != shape or not values.size):

@@ -5,7 +5,6 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
@@ -112,9 +111,8 @@ class Wiring:
     def __init__(self, policy: Policy) -> None:
         modules = list(policy.modules())
         self._tensors = [*policy.parameters(), *policy.buffers()]
-        self._statistics = [
-            buffer.numpy() for buffer in policy.buffers() if buffer.is_cpu and buffer.dtype == th.float64
-        ]
+        statistics = [buffer for buffer in policy.buffers() if buffer.is_cpu and buffer.dtype == th.float64]
+        self._statistics = [buffer.numpy() for buffer in statistics]
         self._members = [vars(module)[kind] for module in modules for kind in ("_modules", "_parameters", "_buffers")]
         self._members = [members for members in self._members if members]
         # A new attribute may be a method that is replaced.
@@ -127,9 +125,9 @@ class Wiring:
     def _read(self) -> tuple:
         return (
             list(map(th.Tensor.data_ptr, self._tensors)),
-            list(map(np.ndarray.tobytes, self._statistics)),
+            b"".join(self._statistics),
             list(map(id, itertools.chain.from_iterable(map(dict.values, self._members)))),
-            list(map(len, self._counted)),
+            sum(map(len, self._counted)),
             id(self._policy.action_dist),
         )
 
