@@ -78,6 +78,9 @@ class Stopwatch(BaseCallback):
     def seconds(self) -> float:
         return sum(self.laps)
 
+    def without_compiling(self, usual_lap: float) -> float:
+        return self.seconds - self.laps[1] + usual_lap if self.is_solved else float("inf")
+
     def _on_training_start(self) -> None:
         self.since = time.perf_counter()
 
@@ -97,8 +100,9 @@ def seconds_to_solve(make: Callable[[int], Any]) -> str:
     for seed, watch in enumerate(watches):
         make(seed).learn(500_000, watch)
     seconds = statistics.median(watch.seconds if watch.is_solved else float("inf") for watch in watches)
-    # The first update is the one that compiles, so it is counted as if it had taken as long as the second.
-    warm = statistics.median(w.seconds - w.laps[1] + w.laps[2] if w.is_solved else float("inf") for w in watches)
+    # The first update is the one that compiles, so it is counted as if it had taken as long as a later one.
+    lap = statistics.median(lap for watch in watches for lap in watch.laps[2:])
+    warm = statistics.median(watch.without_compiling(lap) for watch in watches)
     return f"{seconds:.2f} | {warm:.2f} | {statistics.median(watch.num_timesteps for watch in watches):,}"
 
 

@@ -135,7 +135,7 @@ class AutogradActor(Actor):
             if network is not None:
                 # Its noise is fixed between draws, so no distribution has to be built, and no generator seeded.
                 means, latent = network(observations, *states)
-                actions = means + policy.action_dist.get_noise(latent)
+                actions = means + policy.action_dist.get_noise(latent)  # type: ignore[attr-defined]
                 return actions.tanh() if policy.squash_output else actions
             with _drawing_from(rng, device):
                 distribution = self.distribution(observations, mask_logits, *states)

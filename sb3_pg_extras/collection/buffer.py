@@ -26,14 +26,14 @@ class BufferRecord(NamedTuple):
 
     plan: CollectionPlan
     rollout: Rollout
+    scores: Scores
+    checksum: int
     last_values: Array
     dones: Array
     bootstraps: Array
     rewards: Array
     advantages: Array
     returns: Array
-    scores: Scores
-    checksum: int
 
 
 def fill_buffer(
@@ -70,7 +70,7 @@ def fill_buffer(
     written = (_flat(getattr(buffer, name)).astype(float) for name in ("rewards", "advantages", "returns"))
     bootstraps = rewards.astype(float) - rollout.rewards.astype(np.float32)
     return BufferRecord(
-        plan, rollout._replace(observations=None), last_values, dones, bootstraps, *written, scores, checksum
+        plan, rollout._replace(observations=None), scores, checksum, last_values, dones, bootstraps, *written
     )
 
 

@@ -7,7 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, is_vecenv_wrapped, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecFrameStack,
+    VecMonitor,
+    is_vecenv_wrapped,
+    unwrap_vec_normalize,
+)
 
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection import sb3_internals
@@ -76,6 +83,8 @@ class Collector:
                 "VecFrameStack would take this vector env's reset steps for frames: make the env with "
                 "autoreset_mode=AutoresetMode.SAME_STEP, or stack the frames inside it"
             )
+        if self.reset_steps and is_vecenv_wrapped(env, VecMonitor):
+            raise ValueError("Leave out VecMonitor: it would count reset steps, and the episodes are logged without it")
         self._can_wait = not needs_lockstep(env)
         self._has_guard = is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)
@@ -118,7 +127,8 @@ class Collector:
         is_seeded = seed is None or (position.is_seeded and seed == position.seed)
         # Finishing the episodes that were not kept would double the waste of a wide vector env.
         has_leftovers = self._adapter is not None and plan.n_steps is None and (position.ages > 0).any()
-        if position.observations is None or not is_seeded or has_leftovers:
+        is_unknown = position.observations is None or (self._adapter is not None and not self._adapter.was_reset)
+        if is_unknown or not is_seeded or has_leftovers:
             self.reset(position, seed)
         if self._adapter is not None:
             position.ages = np.where(self._adapter.is_resetting, -1, position.ages.clip(min=0))
@@ -154,7 +164,7 @@ class Collector:
         step = local.step if local is not None and is_ours else env.step
         on_step = listener.on_step if listener is not None and listener.hears_steps else None
         # Everything that is kept is copied, since an env may write its next step into the same arrays.
-        log = new_log(position.observations)
+        log: Any = new_log(position.observations)
         obs, last_step, proceed = log.add(position.observations), tracker.last_step(), True
         self._refuse_non_finite(actor, position, obs, np.zeros(n_envs))
         steps: list[tuple] = []

@@ -29,14 +29,22 @@ class VectorEnvAdapter(VecEnv):
         if getattr(env, "batch_size", env.num_envs) != env.num_envs:
             raise ValueError("This vector env returns only some of its envs at each step: leave out its batch_size")
         self.env, self.mode = env, _autoreset_mode(env)
+        if any(isinstance(layer, gym.wrappers.vector.DictInfoToList) for layer in self._layers()):
+            raise ValueError("Leave out DictInfoToList: callbacks get a dict for each env without it")
         #: True for each env whose next step will be its reset.
         self.is_resetting = np.zeros(env.num_envs, dtype=bool)
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, dtype=int)
         self._tensor_device: th.device | None = None
         self._start_time = time.time()
+        self._observations: Observations = None
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         # A ``Monitor`` inside the envs knows better: under Atari's wrapper, a lost life ends no game.
         self._records_episodes = not self.has_attr("get_episode_rewards")
+
+    @property
+    def was_reset(self) -> bool:
+        """Whether this adapter has reset its env. Until then it cannot know where the episodes stand."""
+        return self._observations is not None
 
     def reset(self) -> Observations:
         if any(options != self._options[0] for options in self._options[1:] if options is not self._options[0]):
@@ -147,6 +155,8 @@ class VectorEnvAdapter(VecEnv):
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         self._refuse_subset(indices)
+        if method_name == "action_masks" and (read_masks := self.mask_reader()) is not None:
+            return list(read_masks())
         if (owner := self._owner(method_name)) is None:
             return list(self._separate_envs.call(method_name, *args, **kwargs))
         return [getattr(owner, method_name)(*args, **kwargs)] * self.num_envs

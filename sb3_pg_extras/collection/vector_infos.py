@@ -35,6 +35,9 @@ class VectorInfos(Sequence[dict[str, Any]]):
             self._made[env] = self._make(env)
         return self._made[env]
 
+    def __setitem__(self, env: int, info: dict[str, Any]) -> None:
+        self._made[range(len(self))[env]] = info
+
     def _make(self, env: int) -> dict[str, Any]:
         info = _entries_of(self._infos, env, len(self))
         if self._dones[env]:

@@ -78,7 +78,9 @@ def _only_flattens(extractor: nn.Module) -> bool:
 def batch_tensors(policy: Policy, observations: Observations) -> Observations:
     """A batch on the policy's device. Stock convolutions are a quarter quicker with each pixel's channels together."""
     tensors = obs_as_tensor(observations, policy.device)
-    if runs_user_code(policy):
+    # Code of the user's may call ``view``, which needs the usual layout.
+    homes = ("torch.", "stable_baselines3.", "sb3_pg_extras.")
+    if not is_stock(policy) or not all(type(module).__module__.startswith(homes) for module in policy.modules()):
         return tensors
     return map_leaves(lambda part: part.contiguous(memory_format=th.channels_last) if part.ndim == 4 else part, tensors)
 
@@ -121,7 +123,7 @@ class Wiring:
         modules = list(policy.modules())
         self._tensors = [*policy.parameters(), *policy.buffers()]
         statistics = [buffer for buffer in policy.buffers() if buffer.is_cpu and buffer.dtype == th.float64]
-        self._statistics = [buffer.numpy() for buffer in statistics]
+        self._statistics: list[Any] = [buffer.numpy() for buffer in statistics]
         self._members = [vars(module)[kind] for module in modules for kind in ("_modules", "_parameters", "_buffers")]
         self._members = [members for members in self._members if members]
         # A new attribute may be a method that is replaced.

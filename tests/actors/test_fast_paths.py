@@ -93,6 +93,15 @@ def test_the_critic_of_a_cnn_learns_the_same_from_features_that_are_computed_onc
     assert np.ptp(values[0]) > 1e-4
 
 
+def test_a_hook_on_a_cnn_gets_tensors_in_the_usual_layout():
+    model, layouts = small(TRPO, Probe(IMAGE), "CnnPolicy", n_steps=8), []
+    model.policy.features_extractor.cnn[0].register_forward_hook(
+        lambda *given: layouts.append(given[2].is_contiguous())
+    )
+    update(model)
+    assert len(layouts) > 8 and all(layouts)
+
+
 @each(ALL)
 def test_observations_kept_in_several_blocks_give_the_same_run(cls, monkeypatch):
     expected = state(update(small(cls, vec(Probe(MIXED), 2), "MultiInputPolicy")))

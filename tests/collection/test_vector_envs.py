@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as masked_evaluation
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_pg_extras import ENAC, PGPE, TRPO, ActorCriticAlgorithm, VectorEnvAdapter, load
 from sb3_pg_extras.collection.vector_infos import VectorInfos
@@ -141,9 +142,28 @@ def test_vec_normalize_goes_around_the_adapter():
     assert model.policy.normalizer is None and np.abs(model.rollout_buffer.observations.mean(axis=0)).max() < 1
 
 
-def test_frames_are_not_stacked_across_a_reset_step():
-    with pytest.raises(ValueError, match="SAME_STEP"):
-        update(small(TRPO, VecFrameStack(VectorEnvAdapter(vector_env(Drift(), 2)), 2)))
+def test_a_wrapper_that_would_give_wrong_results_is_refused():
+    for wrap, words in [(lambda env: VecFrameStack(env, 2), "SAME_STEP"), (VecMonitor, "VecMonitor")]:
+        with pytest.raises(ValueError, match=words):
+            update(small(TRPO, wrap(VectorEnvAdapter(vector_env(Drift(), 2)))))
+    with pytest.raises(ValueError, match="DictInfoToList"):
+        small(TRPO, gym.wrappers.vector.DictInfoToList(vector_env(Drift(), 2)))
+
+
+def test_sb3_contribs_evaluation_gets_the_masks_of_the_vector_env_itself():
+    class SecondOnly(gym.vector.VectorWrapper):
+        def action_masks(self):
+            return np.array([[False, member.t < member.length, False] for member in self.env.envs])
+
+    model = update(small(TRPO, env := SecondOnly(vector_env(Probe(), 2))))
+    assert masked_evaluation(model, model.get_env(), 4, return_episode_rewards=True)[1] == [5] * 4
+    assert set(np.ravel(env.env.envs[0].actions)) == {1}
+
+
+def test_a_new_adapter_resets_its_env_though_it_was_not_told_to():
+    model = update(with_known_values(env := vector_env(Scripted([1, 2, 3]), 1), n_steps=2))
+    model.set_env(env, force_reset=False)
+    assert update(model).batch.rewards.tolist() == [1, 2]
 
 
 class Simulator(gym.vector.VectorEnv):
