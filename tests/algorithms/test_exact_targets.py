@@ -155,13 +155,13 @@ def sum_not_mean(patch):
 
 def ignore_masks_in_scores(patch):
     at = DenseActor.at
-    patch.setattr(DenseActor, "at", lambda self, observations, actions, masks: at(self, observations, actions, None))
+    patch.setattr(DenseActor, "at", lambda self, observations, actions, *_: at(self, observations, actions, None))
 
 
 def no_scaling(patch):
     """The scores take the actions as they are, though the network works in other units."""
     patch.setattr(
-        DenseActor, "at", lambda self, obs, actions, masks: DenseScores(self, self.read(), obs, actions, masks)
+        DenseActor, "at", lambda self, obs, actions, masks, *_: DenseScores(self, self.read(), obs, actions, masks)
     )
 
 
