@@ -12,8 +12,7 @@ import torch
 
 from sb3_pg_extras.cli.process import output_to_stderr
 from sb3_pg_extras.experiments.comparison import Contender, compare, table
-from sb3_pg_extras.experiments.comparison.store import REPORTS
-from sb3_pg_extras.experiments.config.literals import parse_pairs
+from sb3_pg_extras.experiments.config.literals import parse_pairs, parse_sweeps
 from sb3_pg_extras.experiments.config.run_config import evaluation_seed, resolve_config
 from sb3_pg_extras.experiments.runs.evaluation import evaluate
 from sb3_pg_extras.experiments.runs.exporting import export_saved
@@ -86,18 +85,24 @@ def export_command(args: Namespace) -> None:
 
 def compare_command(args: Namespace) -> int:
     """Run a comparison and print its table. The exit code is 1 if any run failed."""
-    files, pairs = _by_algorithm(args.conf_file, args.algo), _by_algorithm(args.hyperparams, args.algo)
-    contenders = [
-        Contender(algo, conf_file=_one_file(files[algo]), hyperparams=parse_pairs(pairs[algo], "--hyperparams"))
-        for algo in args.algo
-    ]
-    shared = {"conf_file": _one_file(files[None]), "hyperparams": parse_pairs(pairs[None], "--hyperparams")}
-    settings = _keywords(args, compare, env_kwargs=parse_pairs(args.env_kwargs, "--env-kwargs"), **shared)
+    files, pairs, sweeps = (_by_algorithm(words, args.algo) for words in (args.conf_file, args.hyperparams, args.sweep))
+
+    def settings_of(algo: str | None) -> dict[str, Any]:
+        return {
+            "conf_file": _one_file(files[algo]),
+            "hyperparams": parse_pairs(pairs[algo], "--hyperparams"),
+            "sweep": parse_sweeps(sweeps[algo], "--sweep"),
+        }
+
+    contenders = [Contender(algo, **settings_of(algo)) for algo in args.algo]
+    references, env_kwargs = _reference_scores(args.reference_scores), parse_pairs(args.env_kwargs, "--env-kwargs")
+    settings = _keywords(args, compare, env_kwargs=env_kwargs, reference_scores=references, **settings_of(None))
     result = compare(contenders, args.env, args.log_folder, progress=args.verbose > 0, **settings)
     if result.runs:
-        print(table(result.runs))
+        print(table(result.runs, references))
         print(f"\nIQM: interquartile mean over seeds of the final policy's return in {args.eval_episodes} episodes.")
-        print(f"Wrote {', '.join(REPORTS[:-1])} and {REPORTS[-1]} in {args.log_folder}")
+        *names, last = [path.name for path in result.files] + ["models/"] * args.keep_models
+        print(f"Wrote {', '.join(names)} and {last} in {args.log_folder}")
     if result.failures:
         share = f"{len(result.failures)} of {len(result.failures) + len(result.runs)}"
         heading = f"sb3-pg: error: {share} runs failed and are left out; the same command tries them again"
@@ -130,6 +135,22 @@ def _by_algorithm(words: Sequence[str], algos: Sequence[str]) -> dict[str | None
         else:
             sorted_words[None].append(word)
     return sorted_words
+
+
+def _reference_scores(words: Sequence[str]) -> dict[str, tuple[float, float]] | None:
+    references = {}
+    for word in words:
+        # An env may be given as module:id, as after --env.
+        *names, numbers = word.split(":")
+        try:
+            env, (low, high) = names[-1], map(float, numbers.split(","))
+        except (IndexError, ValueError) as error:
+            form = "ENV:LOW,HIGH, as in CartPole-v1:20,500"
+            raise ValueError(f"--reference-scores: {word!r} is not of the form {form}") from error
+        if env in references:
+            raise ValueError(f"--reference-scores: {env} is given twice; keep one")
+        references[env] = low, high
+    return references or None
 
 
 def _one_file(paths: list[str]) -> str | None:

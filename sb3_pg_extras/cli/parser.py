@@ -115,6 +115,11 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add("-conf", "--conf-file", **_WORDS, metavar="[ALGO=]YAML", help="for all or for one (default: the shipped ones)")
     add("--defaults", action="store_true", help="use the classes' defaults, not the shipped configs")
     add("-params", "--hyperparams", **_WORDS, metavar="[ALGO=]KEY:VALUE", help="for all that take the key, or for one")
+    add("--sweep", **_WORDS, metavar="[ALGO=]KEY:V1,V2", help="a contender for each value; several keys make a grid")
+    scale = "the returns that count as 0 and 1 across envs (default: the worst and the best run's)"
+    add("--reference-scores", **_WORDS, metavar="ENV:LOW,HIGH", help=scale)
+    add("--eval-freq", type=optional_integer, metavar="N", help="env steps between evaluations (default: none)")
+    add("--keep-models", action="store_true", help="save each final model in FOLDER/models")
     add("-f", "--log-folder", default="comparison", metavar="FOLDER", help="for the results (default: comparison)")
     add("-j", "--n-workers", type=positive_integer, metavar="N", help="runs at one time (default: one for each core)")
     add("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")

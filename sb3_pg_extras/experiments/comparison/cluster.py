@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from sb3_pg_extras.experiments.comparison.jobs import Job
-from sb3_pg_extras.experiments.comparison.results import Failure, Run
+from sb3_pg_extras.experiments.comparison.results import Failure, Outcome
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, Worker
 from sb3_pg_extras.experiments.errors import blame, describe, require
 from sb3_pg_extras.workers import hosts
@@ -50,7 +50,7 @@ def run_on_cluster(jobs: Sequence[Job], client: "Client") -> Outcomes:
         yield futures[future], outcome
 
 
-def _run_in_child(job: Job) -> Run | Failure:
+def _run_in_child(job: Job) -> Outcome:
     """Make one run on a Dask worker, in a process that is ended once no client waits for it or the worker shuts down.
 
     Dask's own threads would not do, since they share the global random generators and cannot be stopped.

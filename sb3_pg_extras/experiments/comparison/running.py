@@ -3,22 +3,26 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from sb3_pg_extras.experiments.comparison.across_tasks import References, check_references
 from sb3_pg_extras.experiments.comparison.cluster import connect, run_on_cluster
+from sb3_pg_extras.experiments.comparison.contenders import Contender, refuse_repeats, share_settings
 from sb3_pg_extras.experiments.comparison.jobs import Job
-from sb3_pg_extras.experiments.comparison.planning import Contender, plan, share_settings
+from sb3_pg_extras.experiments.comparison.planning import plan
 from sb3_pg_extras.experiments.comparison.results import Failure, Run
 from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
 from sb3_pg_extras.experiments.config.hyperparams import positive_integer
+from sb3_pg_extras.experiments.config.names import find_env
 from sb3_pg_extras.experiments.errors import expect, require
 
 logger = logging.getLogger(__name__)
@@ -30,10 +34,12 @@ class Comparison:
 
     :param runs: The finished runs, by env, algorithm and seed
     :param failures: A line for each run that failed, with its cause
+    :param files: The CSV files, the table and the plots that were written
     """
 
     runs: list[Run]
     failures: list[str]
+    files: list[Path]
 
 
 def compare(
@@ -48,6 +54,10 @@ def compare(
     conf_file: str | Path | None = None,
     defaults: bool = False,
     hyperparams: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Collection[Any]] | None = None,
+    reference_scores: References | None = None,
+    eval_freq: int | None = None,
+    keep_models: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     gym_packages: Sequence[str] = (),
     vec_env: str = "dummy",
@@ -56,7 +66,7 @@ def compare(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Comparison:
-    """Train each algorithm on each env with each seed, and write the CSV files, the table and the plot.
+    """Train each algorithm on each env with each seed, and write the CSV files, the table and the plots.
 
     The runs are made in spawned processes, so a script must call this under ``if __name__ == "__main__":``.
     ``env_kwargs``, ``gym_packages``, ``vec_env`` and ``device`` are as in ``resolve_config``.
@@ -71,6 +81,10 @@ def compare(
     :param conf_file: A yaml file that fits every algorithm, in place of the shipped ones
     :param defaults: Use no config, not even the shipped ones
     :param hyperparams: Keys that replace the entries', each for the algorithms that take it
+    :param sweep: Keys with a list of values each. An algorithm takes part with every combination of those it takes.
+    :param reference_scores: For each env, the two returns that count as 0 and 1 across tasks, as in ``aggregate``
+    :param eval_freq: Also score the policy every so many env steps, for the evaluation curves
+    :param keep_models: Save each final model. A run's ``model`` is the path.
     :param n_workers: The runs at one time on this machine; None is one for each core that this process may use
     :param scheduler: The address of a Dask scheduler, whose workers then make the runs
     :param progress: Report each run on stderr as it ends
@@ -89,11 +103,24 @@ def compare(
     expect("hyperparams", hyperparams, Mapping | None, "give a dictionary of keywords")
     seeds = range(seed, seed + positive_integer("n_seeds", n_seeds))
     eval_episodes = positive_integer("eval_episodes", eval_episodes)
+    eval_freq = None if eval_freq is None else positive_integer("eval_freq", eval_freq)
     contenders = [algo if isinstance(algo, Contender) else Contender(algo) for algo in _listed("algos", algos)]
-    contenders = share_settings(contenders, conf_file, hyperparams or {}, defaults)
+    contenders = share_settings(contenders, conf_file, hyperparams or {}, {} if sweep is None else sweep, defaults)
+    envs = _listed("envs", envs)
+    refuse_repeats(ids := [find_env(env, gym_packages)[0] for env in envs], "keep one")
+    if reference_scores is not None:
+        reference_scores = check_references(reference_scores, ids)
+        if len(ids) == 1:
+            logger.warning("--reference-scores has no effect with one env, since it is for the figures across tasks")
+    make_job = partial(Job, eval_episodes=eval_episodes, eval_freq=eval_freq, keep_model=keep_models)
     settings = {"n_timesteps": n_timesteps, "env_kwargs": env_kwargs, "gym_packages": gym_packages, "device": device}
-    jobs = plan(contenders, _listed("envs", envs), seeds, eval_episodes, vec_env=vec_env, **settings)
-    return _complete(jobs, Store(Path(folder)), n_workers, scheduler, progress)
+    jobs = plan(contenders, envs, seeds, make_job, vec_env=vec_env, **settings)
+    store = Store(Path(folder))
+    failures = _complete(jobs, store, n_workers, scheduler, progress)
+    runs = [run for job in jobs if (run := store.load(job))]
+    files = store.write_reports(runs, reference_scores) if runs else []
+    _warn_of_extra_steps(runs)
+    return Comparison(runs, failures, files)
 
 
 def _local_workers(n_workers: int | None) -> int:
@@ -110,7 +137,8 @@ def _listed(name: str, values: Any) -> list[Any]:
     return listed
 
 
-def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | None, progress: bool) -> Comparison:
+def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | None, progress: bool) -> list[str]:
+    """Make the runs that are not finished, and return the failures."""
     # Other load on the machine comes and goes. Taking the runs seed by seed makes it slow every algorithm alike.
     waiting = sorted((job for job in jobs if store.load(job) is None), key=lambda job: job.config.seed)
     with ExitStack() as stack:
@@ -120,15 +148,10 @@ def _complete(jobs: list[Job], store: Store, n_workers: int, scheduler: str | No
             outcomes = run_locally(waiting, n_workers)
         store.create()
         try:
-            failures = _collect(stack.enter_context(closing(outcomes)), store, len(waiting), len(jobs), progress)
+            return _collect(stack.enter_context(closing(outcomes)), store, len(waiting), len(jobs), progress)
         except KeyboardInterrupt:
             logger.warning("The finished runs are kept in %s; the same command makes the rest", store.folder)
             raise
-    runs = [run for job in jobs if (run := store.load(job))]
-    if runs:
-        store.write_reports(runs)
-    _warn_of_extra_steps(runs)
-    return Comparison(runs, failures)
 
 
 def _warn_of_extra_steps(runs: list[Run]) -> None:
@@ -151,8 +174,8 @@ def _collect(outcomes: Outcomes, store: Store, n_waiting: int, n_jobs: int, prog
                 failures.append(store.save_failure(job, outcome))
                 line = f"{job}: FAILED: {outcome.cause}"
             else:
-                store.save(job, outcome)
-                line = f"{job}: return {outcome.final_return:.6g} after {outcome.train_seconds:.1f} s"
+                run = store.save(job, outcome)
+                line = f"{job}: return {run.final_return:.6g} after {run.train_seconds:.1f} s"
             if progress:
                 bar.write(f"[{number}/{n_jobs}] {line}", file=sys.stderr)
     return failures

@@ -27,7 +27,11 @@ _NOT_RUN = (
     "exact/*",
     "export/*",
     "experiments/zoo/*",
+    "experiments/comparison/across_tasks.py",
+    "experiments/comparison/aggregates.py",
+    "experiments/comparison/groups.py",
     "experiments/comparison/intervals.py",
+    "experiments/comparison/plots/*.py",
     "experiments/comparison/reports.py",
 )
 #: Installed copies of these are known by their versions, so their imports are not followed.

@@ -19,10 +19,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from sb3_pg_extras.experiments.comparison.jobs import Job, execute
-from sb3_pg_extras.experiments.comparison.results import Failure, Run
+from sb3_pg_extras.experiments.comparison.results import Failure, Outcome
 from sb3_pg_extras.experiments.errors import describe
 
-Outcomes = Generator[tuple[Job, Run | Failure], None, None]
+Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 
 class Worker:
@@ -40,7 +40,7 @@ class Worker:
         with suppress(OSError):
             self.connection.send(job)
 
-    def outcome(self) -> Run | Failure:
+    def outcome(self) -> Outcome:
         """Wait for the job to end."""
         try:
             return self.connection.recv()
@@ -88,7 +88,7 @@ def _serve(connection: Connection) -> None:
             connection.send(_attempt(connection.recv()))
 
 
-def _attempt(job: Job) -> Run | Failure:
+def _attempt(job: Job) -> Outcome:
     try:
         return execute(job)
     except Exception as error:

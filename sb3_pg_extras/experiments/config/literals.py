@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,8 @@ NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)([eE][-+]?\d+)?\Z")
 _BOOLEANS = {"true": True, "false": False}
 #: A flag's value is Python if it starts with a bracket or a quote, or is a call. A path with brackets is still text.
 _PYTHON = re.compile(r"""[(\[{'"]|dict\s*\(|[\w.]+\(.*\)\Z""")
+#: Quoted text as a whole, and outside it each bracket and comma.
+_PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){},]""")
 _SB3_CLASSES = (
     "stable_baselines3.HerReplayBuffer",
     "stable_baselines3.common.buffers.DictRolloutBuffer",
@@ -117,12 +119,40 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
     A value is Python, as in the zoo, except that plain text needs no quotes.
     """
     with blame(flag):
-        return _unique(_parse_pair(pair) for pair in pairs)
+        return _unique(_parse_pair(pair, _parse_value, "key:value, as in gamma:0.9") for pair in pairs)
 
 
-def _parse_pair(pair: str) -> tuple[str, Any]:
+def parse_sweeps(pairs: Iterable[str], flag: str) -> dict[str, list[Any]]:
+    """Read ``key:value,value`` words. Each value is read as in ``parse_pairs``."""
+    with blame(flag):
+        return _unique(_parse_pair(pair, _parse_values, "key:value,value, as in gamma:0.9,0.99") for pair in pairs)
+
+
+def _parse_pair(pair: str, parse: Callable[[str], Any], form: str) -> tuple[str, Any]:
     key, _, value = (part.strip() for part in pair.partition(":"))
     if not (key.isidentifier() and value):
-        raise ValueError(f"{pair!r} is not of the form key:value, as in gamma:0.9")
+        raise ValueError(f"{pair!r} is not of the form {form}")
     with blame(key):
-        return key, parse_python(value) if _PYTHON.match(value) else parse_scalar(value)
+        return key, parse(value)
+
+
+def _parse_value(text: str) -> Any:
+    return parse_python(text) if _PYTHON.match(text) else parse_scalar(text)
+
+
+def _parse_values(text: str) -> list[Any]:
+    parts = [part.strip() for part in _split_at_commas(text)]
+    if not all(parts):
+        raise ValueError(f"{text[:80]!r} has an empty value; put one comma between values, and no space")
+    return [_parse_value(part) for part in parts]
+
+
+def _split_at_commas(text: str) -> Iterator[str]:
+    """Yield the parts between the commas that are outside all brackets and quotes."""
+    start = depth = 0
+    for mark in _PUNCTUATION.finditer(text):
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if mark[0] == "," and depth == 0:
+            yield text[start : mark.start()]
+            start = mark.end()
+    yield text[start:]

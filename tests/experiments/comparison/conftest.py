@@ -9,12 +9,23 @@ import psutil
 import pytest
 
 from sb3_pg_extras.cli import main
-from sb3_pg_extras.experiments.comparison import jobs, read_results, running
+from sb3_pg_extras.experiments.comparison import Run, jobs, read_results, running
 
 ROOT = Path(__file__).parents[3]
 ENV = "--gym-packages tests.experiments.comparison.envs --env Noisy-v0"
 #: Six runs of a few updates each.
 SMALL = f"--algo enac stable_baselines3:A2C {ENV} --n-seeds 3 -n 120 --eval-episodes 2 --defaults"
+
+
+def runs(name, returns, env="Env-v0"):
+    return [
+        Run(name, env, seed, 100, 128, value, 2.0, 20, "key", "{}", "{}", [[64, 1.0, 0.0], [128, 2.0, value]])
+        for seed, value in enumerate(map(float, returns))
+    ]
+
+
+def cells(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
 
 
 def wait_for(condition):

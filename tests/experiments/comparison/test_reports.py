@@ -8,17 +8,7 @@ import pytest
 from sb3_pg_extras.experiments.comparison import Run, plot, read_results, table
 from sb3_pg_extras.experiments.comparison.results import write_results
 from sb3_pg_extras.experiments.comparison.store import Store
-
-
-def runs(name, returns, env="Env-v0"):
-    return [
-        Run(name, env, seed, 100, 128, value, 2.0, 20, "key", "{}", "{}", [[64, 1.0, 0.0], [128, 2.0, value]])
-        for seed, value in enumerate(map(float, returns))
-    ]
-
-
-def cells(text):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
+from tests.experiments.comparison.conftest import cells, runs
 
 
 def test_a_plot_without_a_suffix_is_a_png():

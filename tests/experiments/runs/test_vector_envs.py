@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_pg_extras.collection.vector_infos import VectorInfos
 from sb3_pg_extras.experiments import close_env, evaluate, make_env, make_model, resolve_config, run_episodes, train
-from sb3_pg_extras.experiments.comparison.jobs import LearningCurve
+from sb3_pg_extras.experiments.comparison.recording import LearningCurve
 from sb3_pg_extras.experiments.runs import evaluation
 from tests.experiments.conftest import PPO, TRPO, header_of
 
