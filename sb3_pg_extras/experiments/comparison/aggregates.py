@@ -1,4 +1,4 @@
-"""Figures across tasks, after Agarwal et al. (2021), "Deep RL at the edge of the statistical precipice".
+"""Figures across tasks, after Agarwal et al. (2021).
 
 ``scores`` holds an array for each task, whose last axis is the seeds. Tasks may have different numbers of seeds. Each
 task has the same weight, which its runs share.

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from sb3_pg_extras.core.perturbed import PerturbationAlgorithm
 from sb3_pg_extras.experiments.comparison.contenders import Contender, expand_sweeps
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.software import software
+from sb3_pg_extras.experiments.comparison.sweeps import name_suffix
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import RunConfig, resolve_config
 from sb3_pg_extras.experiments.errors import EntryError, blame
@@ -62,8 +64,10 @@ def _point(contender: Contender) -> dict[str, Any]:
 
 def _refuse_equal_points(contenders: Sequence[Contender], runs: Sequence[ResolvedRun]) -> None:
     """Refuse two swept values that are spelled differently but make the same run, as lin_0.02 and lin_2e-2 do."""
-    swept = [(contender, run.config) for contender, run in zip(contenders, runs, strict=True) if contender.sweep]
-    for (first, config), (second, other) in combinations(swept, 2):
+    grids = defaultdict(list)
+    for contender, run in zip(contenders, runs, strict=True):
+        grids[contender.label.removesuffix(name_suffix(json.dumps(_point(contender))))].append((contender, run.config))
+    for (first, config), (second, other) in (pair for grid in grids.values() for pair in combinations(grid, 2)):
         if config == other:
             raise ValueError(f"--sweep: {first.label!r} and {second.label!r} have the same config; keep one")
 
@@ -78,7 +82,7 @@ def _warn_of_shared_rate(runs: Sequence[ResolvedRun]) -> None:
 def _config(contender: Contender, env: str, everyone: Sequence[Contender], **settings: Any) -> RunConfig:
     settings |= _CLASS_DEFAULTS if contender.defaults else {"conf_file": contender.conf_file}
     try:
-        return resolve_config(
+        config = resolve_config(
             contender.algo, env, hyperparams={**contender.hyperparams, **_point(contender)}, **settings
         )
     except EntryError as error:
@@ -88,5 +92,11 @@ def _config(contender: Contender, env: str, everyone: Sequence[Contender], **set
         raise
     except ValueError as error:
         if contender.sweep:
-            raise ValueError(f"{contender.label}: {error}") from error
+            raise ValueError(f"{contender.label}: {_blame_sweep_too(str(error))}") from error
         raise
+    return replace(config, origin=_blame_sweep_too(config.origin)) if contender.sweep else config
+
+
+def _blame_sweep_too(message: str) -> str:
+    """Swept values reach a config as hyperparameters, so its messages name only that flag."""
+    return message.replace("--hyperparams", "--sweep or --hyperparams", 1)

@@ -86,8 +86,7 @@ def _draw_profiles(axes: Axes, result: Aggregate, styles: dict[str, drawing.Styl
     everything = np.concatenate([task for scores in result.scores.values() for task in scores])
     low, high = min(0, everything.min()), max(1, everything.max())
     thresholds = np.linspace(low - (high - low) / 50, high + (high - low) / 50, 300)
-    # Many bands on top of each other would hide the lines, so they are fainter.
-    alpha = 0.18 if len(result.scores) <= 4 else 0.05
+    alpha = drawing.band_opacity(len(result.scores))
     for name in result.scores:
         shares, ends = result.profile(name, thresholds)
         axes.plot(thresholds, shares, linewidth=1.8, zorder=3, label=drawing.as_label(name), **styles[name])

@@ -59,7 +59,7 @@ def plot(
     for axes, (env, its_x, its_curve) in zip(panels, contents, strict=True):
         for name, group in groups[env].items():
             points = [each for run in group if len(each := _points(run, its_curve, its_x))]
-            _draw(axes, points, _X_AXES[its_x][0], name, styles[name], is_crowded=len(groups[env]) > 4)
+            _draw(axes, points, _X_AXES[its_x][0], name, styles[name], drawing.band_opacity(len(groups[env])))
         drawing.name_axes(axes, env, _X_AXES[its_x][1], _Y_LABELS[its_curve])
         if not axes.lines:
             axes.text(0.5, 0.5, f"No {its_curve} episode ended", horizontalalignment="center", transform=axes.transAxes)
@@ -123,7 +123,7 @@ def _points(run: Run, curve: str, x: str) -> np.ndarray:
     return np.column_stack([run.curve, run.curve_episodes]) if x == "episodes" else np.array(run.curve)
 
 
-def _draw(axes: Axes, seeds: list[np.ndarray], column: int, name: str, style: drawing.Style, is_crowded: bool) -> None:
+def _draw(axes: Axes, seeds: list[np.ndarray], column: int, name: str, style: drawing.Style, opacity: float) -> None:
     if not seeds:
         return
     # A machine's load stretches one seed's time, so for the time axis the seeds are matched by their steps.
@@ -134,12 +134,10 @@ def _draw(axes: Axes, seeds: list[np.ndarray], column: int, name: str, style: dr
     xs, returns = (np.array([np.interp(grid, p[:, matched], p[:, index]) for p in seeds]) for index in (column, 2))
     x, marker, label = interquartile_mean(xs), "o" if len(grid) == 1 else "", drawing.as_label(name)
     axes.plot(x, interquartile_mean(returns), linewidth=1.8, marker=marker, label=label, zorder=3, **style)
-    # Many bands on top of each other would hide the lines, so they are fainter.
-    strength = 0.4 if is_crowded else 1
     if (ends := interval(returns, n_resamples=2000)) is None:
-        axes.plot(x, returns.T, linewidth=0.6, alpha=0.5 * strength, **style)
+        axes.plot(x, returns.T, linewidth=0.6, alpha=0.15 + 2 * opacity, **style)
     else:
-        axes.fill_between(x, *ends, color=style["color"], alpha=0.18 * strength, linewidth=0)
+        axes.fill_between(x, *ends, color=style["color"], alpha=opacity, linewidth=0)
 
 
 def _scale(axes: Axes, x: str) -> None:

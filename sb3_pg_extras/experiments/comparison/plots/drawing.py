@@ -18,6 +18,8 @@ from sb3_pg_extras.persistence.files import write_atomically
 
 #: The width of every figure, in inches.
 WIDTH = 10
+#: The characters of a name that fit on one line of a legend.
+_LEGEND_WIDTH = 110
 #: Okabe and Ito's colours, which colour-blind readers can tell apart, without their pale yellow.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _LOOKS = [(colour, dash) for dash in ("-", "--", ":", "-.") for colour in _COLOURS]
@@ -37,6 +39,11 @@ def line_styles(names: Iterable[str], beside: Axes | None = None) -> dict[str, S
     }
 
 
+def band_opacity(n_lines: int) -> float:
+    """Return the opacity of each line's band. Many bands on top of each other would hide the lines."""
+    return float(np.clip(0.45 / n_lines, 0.05, 0.18))
+
+
 def as_label(name: str) -> str:
     """Return a name for an artist's label. Matplotlib reads ``$`` as maths, and hides a label that starts with _."""
     return " " * name.startswith("_") + name.replace("$", r"\$")
@@ -49,7 +56,8 @@ def _legend_columns(labels: Sequence[str]) -> int:
 
 def legend_height(labels: Sequence[str]) -> float:
     """Return the inches that ``add_legend`` needs."""
-    return 0.15 + 0.22 * math.ceil(len(labels) / _legend_columns(labels))
+    n_lines = sum(len(textwrap.wrap(label, _LEGEND_WIDTH)) for label in labels)
+    return 0.15 + 0.22 * math.ceil(n_lines / _legend_columns(labels))
 
 
 def add_legend(figure: FigureBase, labels: Sequence[str], styles: Iterable[Style]) -> None:
@@ -59,13 +67,14 @@ def add_legend(figure: FigureBase, labels: Sequence[str], styles: Iterable[Style
     options = {"ncols": _legend_columns(labels), "handlelength": 3, "frameon": False}
     legend = figure.legend(handles, ["name"] * len(labels), loc="outside upper center", **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
+        text.set(text=textwrap.fill(label, _LEGEND_WIDTH), parse_math=False)
 
 
 def add_axes_legend(axes: Axes) -> None:
-    """Give the user's axes a legend. A long one would cover the lines, so it goes below the x axis's label."""
+    """Give the user's axes a legend."""
     labels = axes.get_legend_handles_labels()[1]
-    if len(labels) > 6:
+    # A long legend would cover the lines. It goes below the axes, if the figure has a layout that makes room for it.
+    if len(labels) > 6 and axes.figure.figure.get_layout_engine():
         columns = 1 + (max(map(len, labels)) < 24)
         axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5, ncols=columns)
     elif labels:

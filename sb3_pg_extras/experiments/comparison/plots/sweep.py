@@ -18,12 +18,6 @@ from sb3_pg_extras.experiments.comparison.results import Run
 from sb3_pg_extras.experiments.comparison.sweeps import name_suffix, spell
 from sb3_pg_extras.hints import suggestion
 
-_CAPTION = (
-    "Points: interquartile mean over seeds of the final return.",
-    f"Bars: 95% bootstrap interval. Small dots: single seeds, where there are fewer than {MIN_SEEDS}.",
-    "Flat lines without points: not swept over this key.",
-)
-
 
 def plot_sweep(
     runs: Sequence[Run], path: str | Path | None = None, *, key: str | None = None, ax: drawing.UsersAxes | None = None
@@ -81,7 +75,15 @@ def _new_panels(runs: Sequence[Run], keys: list[str], n_envs: int) -> list[Axes]
     styles = [_styles(runs, key) for key in keys]
     heights = [drawing.legend_height(list(lines)) + drawing.panels_height(n_envs) for lines in styles]
     figure, panels = Figure((drawing.WIDTH, sum(heights)), layout="constrained"), []
-    drawing.add_caption(figure, _CAPTION)
+    caption = ["Points: interquartile mean over seeds."]
+    sizes = [len(group) for algorithms in group_runs(runs).values() for group in algorithms.values()]
+    if max(sizes) >= MIN_SEEDS:
+        caption.append("Bars and bands: 95% bootstrap interval.")
+    if min(sizes) < MIN_SEEDS:
+        caption.append(f"Small dots: single seeds, where there are fewer than {MIN_SEEDS}.")
+    if not all(style["marker"] for lines in styles for style in lines.values()):
+        caption.append("Lines without points: not swept over this key.")
+    drawing.add_caption(figure, caption)
     for part, lines in zip(
         figure.subfigures(len(keys), squeeze=False, height_ratios=heights).flat, styles, strict=True
     ):
@@ -122,6 +124,8 @@ def _draw(
         else:
             level: drawing.Style = styles[name] | {"marker": "", "label": drawing.as_label(name)}
             axes.axhline(float(interquartile_mean(returns)), linewidth=1.2, **level)
+            if (ends := interval(returns)) is not None:
+                axes.axhspan(float(ends[0]), float(ends[1]), color=level["color"], alpha=0.07, linewidth=0)
     for index, (name, points) in enumerate(lines.items()):
         xs, seeds = zip(*sorted(points), strict=True)
         x = _shifted(np.array(xs, float), places, scale, share=(index + 0.5) / len(lines) - 0.5)
@@ -147,7 +151,10 @@ def _mark_values(axes: Axes, places: dict[str, float], scale: str) -> None:
         axes.set_xscale("log")
     # A number such as 0.0031622776601683794, from np.logspace, is cut short. Long text is broken into lines.
     width = max(12, 54 // len(places))
-    labels = [textwrap.fill(text, width) if scale == "categories" else f"{float(text):.4g}" for text in places]
+    if scale == "categories":
+        labels = [textwrap.fill(text, width) for text in places]
+    else:
+        labels = [text if len(text) <= 8 else f"{float(text):.4g}" for text in places]
     room = len(labels) * max(len(line) + 1 for label in labels for line in label.splitlines() or [""])
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if room > 60 else {}
     axes.set_xticks(list(places.values()), labels, parse_math=False, **slant)
