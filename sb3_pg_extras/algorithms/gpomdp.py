@@ -1,19 +1,22 @@
 """GPOMDP (Baxter and Bartlett, 2001), with the per-step optimal baseline of Peters and Schaal (2008)."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import update_learning_rate
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.core.annotations import Count, Finite, Rate, Share
+from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
+from sb3_pg_extras.core.critic_fit import default_minibatch_size, default_passes, fit_to_returns
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go
 from sb3_pg_extras.maths.returns import pad_episodes
+from sb3_pg_extras.policies.lstm import is_lstm_without_images
 
 # With this many envs, the optimal baseline costs many times what all the rest of a step does.
 _MANY_ENVS = 64
@@ -25,16 +28,23 @@ class GPOMDP(EpisodicAlgorithm):
     It has REINFORCE's mean and less variance, since no action is credited with a reward that came before it.
     An episode that has ended counts as going on with no reward.
 
-    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
+    With ``baseline="value"`` it is the textbooks' REINFORCE with baseline, ``ĝ = (1/N) Σ_i Σ_t γ^t u_it (G_it −
+    V(s_it))``. The critic V is fitted to the returns G only after the step, so ĝ stays unbiased.
+
+    :param learning_rate: the actor's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
-    :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; or
-        ``"none"``. Off the fast path the optimal one takes a backward pass for each step, so ``"auto"`` becomes
-        ``"mean"`` there and with 64 envs or more, and otherwise ``"optimal"``. ``model.baseline`` says which.
+    :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; ``"value"``,
+        a learned value of the state; or ``"none"``. Off the fast path the optimal one takes a backward pass for each
+        step, so ``"auto"`` becomes ``"mean"`` there and with 64 envs or more, and otherwise ``"optimal"``.
+        ``model.baseline`` says which.
     :param ent_coef: the weight of each step's entropy, in the reward's units
     :param discount_scores: whether step t's score carries the factor γ^t. The gradient of the discounted return
         needs it; leaving it out lets late steps count.
     :param normalize_gradient: whether the optimiser gets ĝ at unit length, so that the reward's scale cannot matter
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
+    :param critic_learning_rate: with ``baseline="value"``, the critic's, or a schedule
+    :param n_critic_updates: with ``baseline="value"``, the critic's passes over each batch. None takes 10, or fewer
+        with over 80 envs.
     :param kwargs: see :class:`PolicyGradient`
     """
 
@@ -45,15 +55,19 @@ class GPOMDP(EpisodicAlgorithm):
         learning_rate: Rate | None = None,
         n_episodes: Count | None = None,
         gamma: Share = 1.0,
-        baseline: Literal["auto", "optimal", "mean", "none"] = "auto",
+        baseline: Literal["auto", "optimal", "mean", "value", "none"] = "auto",
         ent_coef: Finite = 0.0,
         discount_scores: bool = True,
         normalize_gradient: bool = True,
         max_episode_length: Count = MAX_EPISODE_LENGTH,
+        critic_learning_rate: Rate = 1e-3,
+        n_critic_updates: CountOrZero | None = None,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.baseline, self.ent_coef = baseline, ent_coef
         self.discount_scores, self.normalize_gradient = discount_scores, normalize_gradient
+        self.critic_learning_rate = critic_learning_rate
+        self.n_critic_updates: Any = n_critic_updates
         super().__init__(
             policy,
             env,
@@ -64,10 +78,19 @@ class GPOMDP(EpisodicAlgorithm):
             **kwargs,
         )
 
+    @property
+    def has_critic(self) -> bool:  # type: ignore[override]
+        return self.baseline == "value"
+
+    def default_sizes(self) -> dict[str, int]:
+        is_lstm = is_lstm_without_images(self.policy_class, self.observation_space)
+        passes = {"n_critic_updates": default_passes(self.n_envs, is_lstm)} if self.has_critic else {}
+        return super().default_sizes() | passes
+
     def check_arguments(self) -> None:
         super().check_arguments()
-        if self.baseline != "none":
-            self.require_episodes(2, "unless baseline='none', since a lone episode is its own baseline")
+        if self.baseline not in ("none", "value"):
+            self.require_episodes(2, "unless baseline='none' or 'value', since a lone episode is its own baseline")
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -82,6 +105,8 @@ class GPOMDP(EpisodicAlgorithm):
             traces = batch.scores.running_sums(batch.bounds, decay=1.0 if self.discount_scores else self.gamma)
             rewards = pad_episodes(weights * batch.rewards, batch.bounds)
             gradient = gpomdp_optimal_gradient(traces, rewards, optimal_share(batch.n_episodes))
+        elif self.baseline == "value":
+            gradient = batch.scores.sum(weights * batch.advantages) / batch.n_episodes
         else:
             # The same sum in the other order: Σ_t γ^t u_t G_t.
             to_go = returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=self.baseline != "none")
@@ -89,3 +114,21 @@ class GPOMDP(EpisodicAlgorithm):
         if self.ent_coef:
             gradient += self.ent_coef * batch.scores.entropy_gradient(weights) / batch.n_episodes
         return gradient
+
+    def _can_learn_from(self, batch: Batch) -> bool:
+        """False if the direction is only the critic's errors, and would be scaled up to a step of the usual size.
+
+        So it is once a pole no longer falls. The other baselines give exactly zero there.
+        """
+        is_noise = self.has_critic and batch.is_uneventful and np.ptp(np.diff(batch.bounds)) == 0
+        return super()._can_learn_from(batch) and not (is_noise and self.normalize_gradient and not self.ent_coef)
+
+    def fit_critic(self, batch: Batch) -> dict[str, float]:
+        if not self.has_critic:
+            return {}
+        # The actor shares this optimiser, and gets its own rate back at the start of each update.
+        update_learning_rate(self.policy.optimizer, self.scheduled("critic_learning_rate"))
+        is_lstm = is_lstm_without_images(self.policy_class, self.observation_space)
+        size = default_minibatch_size(len(batch), self.n_envs, is_lstm)
+        logs, self.training_state = fit_to_returns(batch, self.training_state, size, self.n_critic_updates)
+        return logs

@@ -63,6 +63,11 @@ class Batch:
         """The number of episodes, N in the formulas."""
         return len(self.bounds) - 1
 
+    @property
+    def is_uneventful(self) -> bool:
+        """Whether every step pays the same and no episode terminates, so that no action shows itself to be better."""
+        return bool(np.ptp(self.rewards) == 0 and not self.terminated.any())
+
     def scores_at(self, steps: slice | Array) -> Scores:
         """The policy at some of the steps."""
         return self.scores.subset(steps)

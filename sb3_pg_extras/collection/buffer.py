@@ -53,6 +53,9 @@ def fill_buffer(
     if has_critic:
         critic = actor.critic().along(rollout.sequences)
         values, final_values = critic.rollout_values(rollout.observations, rollout.final_observations)
+    if plan.n_steps is None:
+        # In a batch of whole episodes a time limit ends the return, even if there is a critic.
+        final_values = np.zeros_like(final_values)
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
     scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits, rollout.sequences)

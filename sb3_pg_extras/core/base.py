@@ -307,7 +307,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         # The user may go on to change the module or the arrays, and a saved model is rebuilt from these.
         self.policy_kwargs = copy.deepcopy(self.policy_kwargs)
         # Only a critic has any use for normalised observations here.
-        self.normalize_observations = self.bootstraps and self.normalize_observations
+        self.normalize_observations = (self.bootstraps or self.has_critic) and self.normalize_observations
         if self.needs_scores and isinstance(self.policy, ControllerPolicy):
             require_derivatives(self.policy, type(self).__name__)
 

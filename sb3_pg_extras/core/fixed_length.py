@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.utils import explained_variance
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
@@ -14,8 +13,8 @@ from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
 from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.critic_fit import default_minibatch_size, default_passes, fit_to_returns
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.maths.moments import Moments, merge_moments
 from sb3_pg_extras.maths.returns import centred, spread
 from sb3_pg_extras.policies.lstm import is_lstm_without_images
 from sb3_pg_extras.policies.spaces import has_images
@@ -93,12 +92,9 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         super().__init__(policy, env, learning_rate=learning_rate, gamma=gamma, **kwargs)
 
     def default_sizes(self) -> dict[str, int]:
-        """Very many envs are used where their steps are cheap. The critic must then not be what costs the most."""
-        sizes = super().default_sizes()
-        # A step of an LSTM's fit costs several times a dense critic's.
-        least, most = (256, 5) if is_lstm_without_images(self.policy_class, self.observation_space) else (128, 10)
-        batch_size = max(least, min(2 * self.n_envs, sizes["n_steps"] * self.n_envs // 32))
-        return sizes | {"batch_size": batch_size, "n_critic_updates": min(max(256**2 // self.n_envs**2, 1), most)}
+        sizes, is_lstm = super().default_sizes(), is_lstm_without_images(self.policy_class, self.observation_space)
+        batch_size = default_minibatch_size(sizes["n_steps"] * self.n_envs, self.n_envs, is_lstm)
+        return sizes | {"batch_size": batch_size, "n_critic_updates": default_passes(self.n_envs, is_lstm)}
 
     def check_arguments(self) -> None:
         super().check_arguments()
@@ -127,30 +123,14 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         were like this, as before a sparse reward is first found.
         """
         is_expected = batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
-        is_noise = self._saw_nothing(batch) or (_is_uneventful(batch) and is_expected)
+        is_noise = self._saw_nothing(batch) or (batch.is_uneventful and is_expected)
         return super()._can_learn_from(batch) and bool(self.ent_coef or not is_noise)
 
     def _saw_nothing(self, batch: Batch) -> bool:
         """Whether the critic started with no knowledge, and no batch up to this one has given it any."""
-        return _is_uneventful(batch) and self.training_state.memory.get("saw_nothing", not batch.values.any())
+        return batch.is_uneventful and self.training_state.memory.get("saw_nothing", not batch.values.any())
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:
-        logs = {"explained_variance": explained_variance(batch.values, batch.returns)}
-        before = self.training_state.memory.get("critic_target_moments", (0, 0.0, 0.0))
-        saw_nothing = self._saw_nothing(batch)
-        size, mean, std = merge_moments(Moments(*before), batch.returns)
-        self.training_state = self.training_state.remembering(
-            critic_target_moments=[size, float(mean), float(std)], saw_nothing=saw_nothing
-        )
-        rng, firsts = self.training_state.random_stream("critic"), range(0, len(batch), self.batch_size)
-        critic = batch.actor.critic().along(batch.sequences)
-        orders = [critic.shuffled(len(batch), rng) for _ in range(self.n_critic_updates)]
-        if orders:
-            minibatches = [order[first : first + self.batch_size] for order in orders for first in firsts]
-            scale = max(float(std), 1e-3 * abs(float(mean))) or 1.0
-            logs["value_loss"] = critic.fit(batch.observations, batch.returns, scale, minibatches)
+        state = self.training_state.remembering(saw_nothing=self._saw_nothing(batch))
+        logs, self.training_state = fit_to_returns(batch, state, self.batch_size, self.n_critic_updates)
         return logs
-
-
-def _is_uneventful(batch: Batch) -> bool:
-    return bool(np.ptp(batch.rewards) == 0 and not batch.terminated.any())
