@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sb3_pg_extras.env_ids import register_envs
+
 if TYPE_CHECKING:
     from sb3_pg_extras.api import *  # noqa: F403
 
@@ -21,6 +23,7 @@ __all__ = [  # noqa: F405
     "Batch",
     "ControllerPolicy",
     "EpisodicAlgorithm",
+    "LearningCurve",
     "LinearPolicy",
     "MlpLstmPolicy",
     "PolicyGradient",
@@ -29,7 +32,10 @@ __all__ = [  # noqa: F405
     "WorkerVecEnv",
     "load",
     "load_vec_normalize",
+    "plot_learning_curve",
 ]
+
+register_envs()
 
 
 def __getattr__(name: str) -> Any:

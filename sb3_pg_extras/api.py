@@ -16,11 +16,13 @@ from sb3_pg_extras.algorithms.trpo import TRPO as TRPO
 from sb3_pg_extras.collection.batch import Batch as Batch
 from sb3_pg_extras.collection.vector_envs import VectorEnvAdapter as VectorEnvAdapter
 from sb3_pg_extras.core.base import PolicyGradient as PolicyGradient
+from sb3_pg_extras.core.curves import LearningCurve as LearningCurve
 from sb3_pg_extras.core.episodic import EpisodicAlgorithm as EpisodicAlgorithm
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm as ActorCriticAlgorithm
 from sb3_pg_extras.persistence.archive import Archive, Source
 from sb3_pg_extras.persistence.loading import load_vec_normalize as load_vec_normalize
 from sb3_pg_extras.persistence.saving import user_class_name
+from sb3_pg_extras.plotting import plot_learning_curve as plot_learning_curve
 from sb3_pg_extras.policies import ControllerPolicy as ControllerPolicy
 from sb3_pg_extras.policies import LinearPolicy as LinearPolicy
 from sb3_pg_extras.policies import MlpLstmPolicy as MlpLstmPolicy

@@ -1,5 +1,6 @@
 """GPOMDP (Baxter and Bartlett, 2001), with the per-step optimal baseline of Peters and Schaal (2008)."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,12 @@ from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.critic_fit import default_minibatch_size, default_passes, fit_to_returns
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.maths.likelihood_ratio import gpomdp_optimal_gradient, optimal_share, returns_to_go
+from sb3_pg_extras.maths.likelihood_ratio import (
+    gpomdp_optimal_gradient,
+    optimal_share,
+    returns_to_go,
+    time_limit_baselines,
+)
 from sb3_pg_extras.maths.returns import pad_episodes
 from sb3_pg_extras.policies.lstm import is_lstm_without_images
 
@@ -29,7 +35,8 @@ class GPOMDP(EpisodicAlgorithm):
     An episode that has ended counts as going on with no reward.
 
     With ``baseline="value"`` it is the textbooks' REINFORCE with baseline, ``ĝ = (1/N) Σ_i Σ_t γ^t u_it (G_it −
-    V(s_it))``. The critic V is fitted to the returns G only after the step, so ĝ stays unbiased.
+    V(s_it))``. The critic V is fitted to the returns G only after the step, so ĝ stays unbiased. Where episodes
+    reach a time limit, which V cannot see coming, the baseline also has a term for the step's number.
 
     :param learning_rate: the actor's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
@@ -106,7 +113,7 @@ class GPOMDP(EpisodicAlgorithm):
             rewards = pad_episodes(weights * batch.rewards, batch.bounds)
             gradient = gpomdp_optimal_gradient(traces, rewards, optimal_share(batch.n_episodes))
         elif self.baseline == "value":
-            gradient = batch.scores.sum(weights * batch.advantages) / batch.n_episodes
+            gradient = batch.scores.sum(weights * (batch.advantages - _time_terms(batch))) / batch.n_episodes
         else:
             # The same sum in the other order: Σ_t γ^t u_t G_t.
             to_go = returns_to_go(batch.rewards, batch.bounds, self.gamma, mean_baseline=self.baseline != "none")
@@ -130,5 +137,12 @@ class GPOMDP(EpisodicAlgorithm):
         update_learning_rate(self.policy.optimizer, self.scheduled("critic_learning_rate"))
         is_lstm = is_lstm_without_images(self.policy_class, self.observation_space)
         size = default_minibatch_size(len(batch), self.n_envs, is_lstm)
+        # The critic would otherwise try to guess the time from the state, and its guesses would be noise.
+        time_terms = _time_terms(batch)
+        batch = replace(batch, returns=batch.returns - (time_terms - time_terms.mean()))
         logs, self.training_state = fit_to_returns(batch, self.training_state, size, self.n_critic_updates)
         return logs
+
+
+def _time_terms(batch: Batch) -> Array:
+    return time_limit_baselines(batch.advantages, batch.bounds, truncated=~batch.terminated)

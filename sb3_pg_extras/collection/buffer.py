@@ -14,7 +14,7 @@ from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import discounted_sums, last_steps, td_advantages
-from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
+from sb3_pg_extras.policies.spaces import Observations, map_leaves, members, take
 
 
 class BufferRecord(NamedTuple):
@@ -157,10 +157,10 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
 
 def _checksum(actor: Actor, observations: Observations, actions: Array) -> int:
     """A number that changes with anything that the scores depend on."""
-    members = list(observations.values()) if isinstance(observations, dict) else [observations]
-    tensors = [tensor.numpy(force=True) for tensor in (*actor.parameters.values(), *actor.policy.buffers())]
+    # Frozen parameters are not the actor's, and yet a callback that edits one changes the scores.
+    tensors = [tensor.numpy(force=True) for tensor in (*actor.policy.parameters(), *actor.policy.buffers())]
     checksum = zlib.crc32(f"{actor.back_end} {actor.n_weights}".encode())
-    for array in (*members, actions.astype(float), *tensors):
+    for array in (*members(observations), actions.astype(float), *tensors):
         checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
     return checksum
 

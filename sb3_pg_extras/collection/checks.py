@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_pg_extras.collection.rollouts import Rollout
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.spaces import Observations, batch_size, take
+from sb3_pg_extras.policies.spaces import Observations, batch_size, members, take
 
 # The time limits to see before an env is blamed for losing its final observations.
 _ENOUGH_TIME_LIMITS = 8
@@ -29,7 +29,7 @@ def quick_finite_test(space: spaces.Space, n_envs: int) -> Callable[[Observation
 def refuse_non_finite(kind: str, values: Observations, step: int, first_env: int = 0) -> None:
     """Raise a ValueError that names the first NaN or infinity, if there is one. ``values`` has a row for each env."""
     for env in range(batch_size(values)):
-        for part in _members(take(values, env)):
+        for part in members(take(values, env)):
             if not np.isfinite(part).all():
                 raise ValueError(
                     f"A non-finite {kind} ({np.ravel(part)[~np.isfinite(part).ravel()][0]}) came from env "
@@ -74,9 +74,5 @@ class FinalObservationCheck:
         self.is_cleared = True
 
 
-def _members(observations: Observations) -> list[Array]:
-    return list(observations.values()) if isinstance(observations, dict) else [observations]
-
-
 def _rows(observations: Observations) -> Array:
-    return np.hstack([member.reshape(len(member), -1) for member in _members(observations)], dtype=float)
+    return np.hstack([member.reshape(len(member), -1) for member in members(observations)], dtype=float)

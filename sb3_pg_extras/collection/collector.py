@@ -26,6 +26,7 @@ from sb3_pg_extras.collection.memory import Memory, carried_states
 from sb3_pg_extras.collection.observation_log import new_log
 from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout, concatenate, in_plan_order, pack
+from sb3_pg_extras.collection.running_returns import RunningReturns
 from sb3_pg_extras.collection.vec_normalize import frozen_statistics
 from sb3_pg_extras.collection.vector_envs import adapter_in
 from sb3_pg_extras.maths import Array
@@ -45,6 +46,7 @@ class EnvPosition:
     :param is_seeded: whether the envs that are at the start of an episode got there with that seed
     :param states: for a policy with memory, each env's state before its latest observation. It counts only where the
         episode has taken a step.
+    :param returns: for envs with no ``Monitor``, each episode's return so far. It too counts only after a step.
     """
 
     observations: Observations | None = None
@@ -53,6 +55,7 @@ class EnvPosition:
     seed: int | None = None
     is_seeded: bool = False
     states: Array | None = None
+    returns: Array | None = None
 
 
 class Listener(Protocol):
@@ -88,6 +91,7 @@ class Collector:
         self._can_wait = not needs_lockstep(env)
         self._has_guard = is_wrapped(env, GuardedResets)
         self._has_monitor = is_wrapped(env, Monitor)
+        self._records_episodes = self._has_monitor or is_vecenv_wrapped(env, VecMonitor)
         self._final_observations = FinalObservationCheck()
 
     @property
@@ -171,6 +175,7 @@ class Collector:
         active, n_active, has_changed = tracker.is_busy, 0, True
         states = carried_states(actor.policy, position.states, n_envs)
         memory = None if states is None else Memory(sample, states)
+        returns = None if self._records_episodes else RunningReturns(env, position.ages, position.returns)
 
         while proceed and len(steps) < last_step:
             if has_changed:
@@ -189,6 +194,8 @@ class Collector:
             position.n_steps += n_active
             if not seems_finite(new_obs, rewards):
                 self._refuse_non_finite(actor, position, new_obs, rewards)
+            if returns is not None:
+                returns.add(rewards)
             if on_step is not None:
                 result = {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "active": active}
                 if memory is not None:
@@ -197,7 +204,7 @@ class Collector:
             steps.append((actions, rewards, mask_logits))
             position.observations = obs = log.add(new_obs)
             if np.count_nonzero(dones):
-                kept = self._end_episodes(tracker, actor, position, len(steps), dones.astype(bool), infos)
+                kept = self._end_episodes(tracker, actor, position, len(steps), dones.astype(bool), infos, returns)
                 last_step, has_changed = tracker.last_step(), True
                 if listener is not None and proceed:
                     listener.on_episodes(kept)
@@ -208,6 +215,7 @@ class Collector:
         position.ages = np.where(tracker.is_busy, ages, waited) if local is not None and self._can_wait else ages
         position.observations = obs = map_leaves(np.copy, obs)
         position.states = None if memory is None else memory.after
+        position.returns = None if returns is None else returns.totals
         return pack(log, steps, tracker.finish(len(steps), obs), states) if proceed else None
 
     def _active_envs(self, tracker: EpisodeTracker, step: int, local: LocalSteps | None) -> Array:
@@ -218,7 +226,14 @@ class Collector:
         return tracker.began <= step
 
     def _end_episodes(
-        self, tracker: EpisodeTracker, actor: Actor, position: EnvPosition, step: int, dones: Array, infos: Any
+        self,
+        tracker: EpisodeTracker,
+        actor: Actor,
+        position: EnvPosition,
+        step: int,
+        dones: Array,
+        infos: Any,
+        returns: RunningReturns | None,
     ) -> list[dict[str, Any]]:
         """Tell the tracker of the envs whose episodes have ended, and return the infos of those that are kept."""
         kept = []
@@ -235,8 +250,11 @@ class Collector:
                 finals = map_leaves(lambda values: values[None], final)
                 if not can_read(actor.policy, finals):
                     refuse_non_finite("final observation", finals, position.n_steps, self.first_env + env)
-            kept += [info] * (env in tracker.playing)
+            if env in tracker.playing:
+                kept.append(info if returns is None else returns.with_record(info, env, step - int(tracker.began[env])))
             tracker.end_episode(env, step, truncated, final)
+        if returns is not None:
+            returns.totals[dones] = 0
         return kept
 
     def _is_only_a_lost_life(self, info: dict[str, Any]) -> bool:

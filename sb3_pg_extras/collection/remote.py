@@ -1,5 +1,6 @@
 """Collecting from envs in other processes: each env follows its part of the plan alone, and returns a whole rollout."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,11 +93,12 @@ class RemoteCollector(Collector):
         position.ages = np.concatenate([end.ages for end in ends])
         if position.states is not None:
             position.states = np.concatenate([end.states for end in ends])
+        position.returns = np.concatenate([[np.nan] if end.returns is None else end.returns for end in ends])
         if plan.env_seeds:
             position.seed, position.is_seeded = plan.env_seeds[-1], True
         rollout = concatenate([share.rollout for share in shares if share.rollout is not None])
         if listener is not None and not listener.hears_steps:
-            listener.on_episodes(_in_order_of_ending(shares))
+            _tell_of_episodes(shares, position, listener)
         elif listener is not None and not self._replay(rollout, shares, actor, position, listener):
             return None
         position.n_steps = first_step + n_taken
@@ -106,7 +108,7 @@ class RemoteCollector(Collector):
         self, rollout: Rollout, shares: list[Share], actor: Actor, position: EnvPosition, listener: Listener
     ) -> bool:
         """Tell the listener of each step as if the envs had stepped together. False means that it has said stop."""
-        counts = np.array([0 if share.rollout is None else len(share.rollout.times) for share in shares])
+        counts = _step_counts(shares)
         firsts, last_row = counts.cumsum() - counts, counts.sum() - 1
         # An env that was in the middle of an episode had to finish it first, and those steps are not in its rollout.
         records = [
@@ -152,22 +154,28 @@ def _waiting(record: list[tuple[bool, dict[str, Any]]]) -> tuple[bool, dict[str,
     return False, info_while_waiting(record[-1][1] if record else {})
 
 
-def _in_order_of_ending(shares: list[Share]) -> list[dict[str, Any]]:
-    """The last infos of the kept episodes, in the order in which they would have ended if the envs stepped together."""
-    ends = [
-        (step, env, info)
-        for env, share in enumerate(shares)
-        if share.rollout is not None
-        for step, info in zip(share.rollout.lengths.cumsum().tolist(), share.recorder.episodes, strict=False)
-    ]
-    return [info for _, _, info in sorted(ends, key=lambda end: end[:2])]
+def _step_counts(shares: list[Share]) -> Array:
+    return np.array([0 if share.rollout is None else len(share.rollout.times) for share in shares])
+
+
+def _tell_of_episodes(shares: list[Share], position: EnvPosition, listener: Listener) -> None:
+    """Pass on the kept episodes in the order, and at the step counts, that they would have if envs stepped together."""
+    first_step, counts, ending_at = position.n_steps, _step_counts(shares), defaultdict(list)
+    for share in shares:
+        if share.rollout is not None:
+            for step, info in zip(share.rollout.lengths.cumsum().tolist(), share.recorder.episodes, strict=False):
+                ending_at[step].append(info)
+    for step in sorted(ending_at):
+        position.n_steps = first_step + int(np.minimum(counts, step).sum())
+        listener.on_episodes(ending_at[step])
 
 
 def _position_of(position: EnvPosition, env: int) -> EnvPosition:
     """One env's position, in envs that have been made ready for a plan."""
     row, seed = slice(env, env + 1), None if position.seed is None else position.seed + env
     observations, states = take(position.observations, row), None if position.states is None else position.states[row]
-    return EnvPosition(observations, position.ages[row], position.n_steps, seed, is_seeded=True, states=states)
+    returns = None if position.returns is None else position.returns[row]
+    return EnvPosition(observations, position.ages[row], position.n_steps, seed, True, states, returns)
 
 
 def make_collector(env: VecEnv) -> Collector:

@@ -40,6 +40,7 @@ from sb3_pg_extras.core import annotations, arguments, tuning
 from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
 from sb3_pg_extras.core.arguments import PolicyName
 from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, StepProgressBar, give_masks_to_evaluations
+from sb3_pg_extras.core.curves import EpisodeLog, LearningCurve
 from sb3_pg_extras.core.schedules import value_at
 from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
 from sb3_pg_extras.core.statistics import follow_observations
@@ -267,6 +268,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             self.training_state = TrainingState(**entries["training_state"])
         self._live.position.ages = np.array(entries.pop("episode_ages", 0))
         self._live.position.states = entries.pop("episode_states", None)
+        self._live.episodes = EpisodeLog(entries.pop("episode_log", None))
         for name in ("ep_info_buffer", "ep_success_buffer"):
             if entries[name] is not None:
                 entries[name] = deque(entries[name], maxlen=self._stats_window_size)
@@ -398,8 +400,13 @@ class PolicyGradient(OnPolicyAlgorithm):
             th.set_grad_enabled(grad_enabled)  # Ctrl-C can land on the way out of a ``no_grad`` block.
             raise
         finally:
+            self._live.episodes.stop()
             if uncompiled(given_policy) is self.policy:
                 self.policy = given_policy
+
+    def learning_curve(self) -> LearningCurve:
+        """Every training episode since ``num_timesteps`` was last 0. ``plot_learning_curve(model)`` draws it."""
+        return self._live.episodes.curve(self.num_timesteps)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -436,7 +443,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             critic_logs = self.fit_critic(batch)
             if step.moved and self._moves_statistics() and not is_first:
                 step = follow_observations(batch, step)
-            if self._moves_scales() and not step.logs.get("went_back"):
+            if self._moves_scales() and not step.went_back:
                 measure_scales(self.policy, batch.observations, batch.sequences)
             self._n_updates += 1
             self.training_state, self._restore_point = replace(self.training_state, n_failures=0), None
@@ -592,6 +599,7 @@ class PolicyGradient(OnPolicyAlgorithm):
                 position.is_seeded = True
         before = self._vec_normalize_statistics()
         setup = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
+        self._live.episodes.start(self.num_timesteps)
         if before is not None and not is_finite(self._last_obs):
             # The rollout will report this NaN, which must not stay in the wrapper's statistics.
             normalizing.restore_statistics(self.env, before)
@@ -622,6 +630,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             num_timesteps=complete.num_timesteps,
             episode_ages=self._live.position.ages.tolist(),
             episode_states=np.asarray(self._live.position.states).tolist(),
+            episode_log=self._live.episodes.rows(complete.num_timesteps),
             needs_masks=self.policy.needs_masks,
             vec_normalize=self._vec_normalize_statistics(),
             env_id=self.env_id,

@@ -119,6 +119,7 @@ class CallbackListener:
 
     def on_episodes(self, infos: list[dict[str, Any]]) -> None:
         self.model._update_info_buffer(infos, np.ones(len(infos), dtype=bool))
+        self.model._live.episodes.add(self.position.n_steps, infos)
 
     def on_rollout_end(self, record: BufferRecord) -> None:
         """Leave in the locals what SB3's loop does at the end: the arguments of the buffer's advantage computation."""

@@ -20,7 +20,7 @@ from sb3_pg_extras.core.tuning import stride
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.perturbation import best_pairs
 from sb3_pg_extras.maths.tuning import orthogonal_directions
-from sb3_pg_extras.policies.spaces import Observations, take
+from sb3_pg_extras.policies.spaces import Observations, members, take
 
 # For a controller, in units of its scales: the length of the first perturbations, and that of the first step.
 _FIRST_PERTURBATION = 0.5
@@ -141,8 +141,7 @@ class PerturbationAlgorithm(PolicyGradient):
 
     def _report_shared_starts(self, batch: Batch) -> None:
         starts = take(batch.observations, batch.bounds[:-1])
-        members = starts.values() if isinstance(starts, dict) else [starts]
-        pairs = [_in_pairs(batch, member.reshape(len(member), -1)) for member in members]
+        pairs = [_in_pairs(batch, member.reshape(len(member), -1)) for member in members(starts)]
         shared = np.all([(pair[:, 0] == pair[:, 1]).all(axis=1) for pair in pairs], axis=0)
         self.logger.record("rollout/shared_starts", float(shared.mean()))
         if not shared.all():

@@ -14,6 +14,7 @@ from sb3_pg_extras.actors.predictor import Predictor
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.collection.buffer import BufferRecord
 from sb3_pg_extras.collection.collector import Collector, EnvPosition
+from sb3_pg_extras.core.curves import EpisodeLog
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,11 @@ class RestorePoint(NamedTuple):
 
 @dataclass
 class LiveParts:
-    """What a model has only in this process. None of it is saved or rolled back.
+    """What a model has only in this process. It is not pickled with the model, nor rolled back with an update.
 
     :param chooses_device: whether the user left ``device`` at ``"auto"``
     :param record: the plan, episode boundaries and unedited rewards of the latest rollout
+    :param episodes: the training episodes, for the learning curve
     :param probe_stream: the random numbers of ``estimate_gradient``
     :param displaced_statistics: this model's ``VecNormalize`` statistics, once another model's have overwritten them
     :param may_get_raw_observations: true for a loaded model that needs a ``VecNormalize``, until its user has handed
@@ -71,6 +73,7 @@ class LiveParts:
     collector: Collector | None = None
     position: EnvPosition = field(default_factory=EnvPosition)
     record: BufferRecord | None = None
+    episodes: EpisodeLog = field(default_factory=EpisodeLog)
     predictor: Predictor | None = None
     is_collecting: bool = False
     probe_stream: np.random.Generator = field(default_factory=np.random.default_rng)

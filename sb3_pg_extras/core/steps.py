@@ -18,11 +18,13 @@ class Step(NamedTuple):
     :param logs: what to log under ``train/``
     :param kl_limit: the bound on the mean KL that the rule kept to, if it has one. The observation statistics move
         after the step, and are held to the same bound.
+    :param went_back: whether the rule took back an earlier step, so that the batch does not describe the new policy
     """
 
     moved: bool
     logs: dict[str, float]
     kl_limit: float | None = None
+    went_back: bool = False
 
 
 def adam_rate(actor: Actor) -> float:

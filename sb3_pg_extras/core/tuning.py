@@ -68,7 +68,8 @@ def adaptive_step(
     factor = min(max(factor, _LEAST_STRIDE), _MOST_STRIDE)
     remembered = {"stride": factor, "velocity": velocity, "latest_scores": scores}
     remembered |= {"stepped_from": before, "stepped_to": actor.inner.read()}
-    return Step(bool(size > 0 or goes_back), {"stride": factor, "went_back": float(goes_back)}), remembered
+    logs = {"stride": factor, "went_back": float(goes_back)}
+    return Step(bool(size > 0 or goes_back), logs, went_back=bool(goes_back)), remembered
 
 
 def within_bounds(batch: Batch, direction: Array, estimate_again: Callable[[Batch], Array] | None) -> Array:

@@ -55,7 +55,7 @@ def q_by_step(
     q = np.empty((horizon, *r.shape))
     value = final_value
     for t in reversed(range(horizon)):
-        q[t] = r + gamma * P @ value
+        q[t] = r + gamma * (P @ value)
         value = (pi * q[t]).sum(axis=1)
     return q
 
@@ -90,6 +90,6 @@ def backward_induction(
     actions = np.empty((horizon, len(r)), dtype=np.int64)
     value = np.zeros(len(r))
     for t in reversed(range(horizon)):
-        q = np.where(legal, r + gamma * P @ value, -np.inf)
+        q = np.where(legal, r + gamma * (P @ value), -np.inf)
         actions[t], value = q.argmax(axis=1), q.max(axis=1)
     return actions, value

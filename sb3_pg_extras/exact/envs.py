@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from scipy.linalg import block_diag
 
+from sb3_pg_extras.exact import problems
 from sb3_pg_extras.exact.checks import ROUNDING, check_count
 from sb3_pg_extras.exact.lqr import LQR
 from sb3_pg_extras.exact.tabular import TabularMDP
@@ -110,6 +111,12 @@ class LQREnv(gym.Env[np.ndarray, np.ndarray]):
         self._elapsed += 1
         reward = -float(inputs.dot(self._cost.dot(inputs)))
         return self._state.astype(np.float32), reward, False, self._elapsed == self.horizon, {}
+
+
+def ready_made_env(problem: str) -> TabularEnv | LQREnv:
+    """The entry point of the registered ids. ``gymnasium.make`` adds the time limit."""
+    made = getattr(problems, problem)()
+    return TabularEnv(made) if isinstance(made, TabularMDP) else LQREnv(made, horizon=None)
 
 
 def _thresholds(probabilities: np.ndarray) -> list[Any]:

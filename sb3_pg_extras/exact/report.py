@@ -1,20 +1,23 @@
-"""Measures a gradient estimator against the truth."""
+"""Measures a gradient estimator's variance, and its bias where the truth is known."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_pg_extras.exact.checks import as_array, check_count
-from sb3_pg_extras.exact.live import Oracle, exact_gradient
+from sb3_pg_extras.exact.live import Oracle
 
 
 @dataclass(frozen=True)
 class EstimatorReport:
     """
     How an estimator's batches lie around the truth. A field that ends in ``_error`` is a standard error.
+
+    Where no truth is known, ``truth``, ``bias``, ``angle`` and ``angle_error`` are None.
 
     :param n_batches: Number of estimates
     :param truth: The true direction, flat
@@ -26,30 +29,38 @@ class EstimatorReport:
     :param variance_error: Its standard error
     :param angle: The mean angle between one batch's estimate and the truth, in degrees; 90 if either is zero
     :param angle_error: Its standard error
+    :param why_no_truth: The reason, if no truth is known
     """
 
     n_batches: int
-    truth: np.ndarray
+    truth: np.ndarray | None
     mean: np.ndarray
     mean_error: np.ndarray
-    bias: float
+    bias: float | None
     bias_error: float
     variance: float
     variance_error: float
-    angle: float
-    angle_error: float
+    angle: float | None
+    angle_error: float | None
+    why_no_truth: str = ""
 
     @property
-    def truth_norm(self) -> float:
+    def truth_norm(self) -> float | None:
         """The length of the truth, which gives the bias and the variance their scale."""
-        return float(np.linalg.norm(self.truth))
+        return None if self.truth is None else float(np.linalg.norm(self.truth))
 
     def __str__(self) -> str:
+        variance = f"variance  {self.variance:.3g} ± {self.variance_error:.2g}\n"
+        if self.truth is None:
+            return (
+                f"{self.n_batches} batches, whose mean has length {np.linalg.norm(self.mean):.4g} "
+                f"(noise alone gives about {self.bias_error:.2g})\n"
+                f"{variance}The bias and the angle need a truth. {self.why_no_truth}"
+            )
         return (
             f"{self.n_batches} batches, against a true direction of length {self.truth_norm:.4g}\n"
             f"bias      {self.bias:.3g} (noise alone gives about {self.bias_error:.2g})\n"
-            f"variance  {self.variance:.3g} ± {self.variance_error:.2g}\n"
-            f"angle     {self.angle:.1f}° ± {self.angle_error:.1f}°"
+            f"{variance}angle     {self.angle:.1f}° ± {self.angle_error:.1f}°"
         )
 
 
@@ -57,7 +68,7 @@ def measure_estimator(
     model: Any, n_batches: int = 200, truth: Mapping[str, ArrayLike] | None = None
 ) -> EstimatorReport:
     """
-    Call ``model.estimate_gradient()`` many times and compare the results with the truth.
+    Call ``model.estimate_gradient()`` many times, for its variance and, where the truth is known, its bias.
 
     The default truth is what the method aims at, as told by three attributes of the model:
 
@@ -66,7 +77,7 @@ def measure_estimator(
     - ``bootstraps`` (False if absent): the true value follows the time limit, and the mean is per step.
     - ``discount_scores`` (True if absent): step t has the weight γ^t.
 
-    :param model: A model with ``estimate_gradient()``, on a TabularEnv or an LQREnv unless ``truth`` is given
+    :param model: A model with ``estimate_gradient()``, on any environment
     :param n_batches: Number of estimates
     :param truth: Another direction to compare with, in the form that ``estimate_gradient()`` returns
     """
@@ -77,52 +88,85 @@ def measure_estimator(
         )
     natural, bootstraps = getattr(model, "natural", False), getattr(model, "bootstraps", False)
     discount_scores = getattr(model, "discount_scores", True)
+    oracle, why_no_truth = _find_oracle(model, natural) if truth is None or natural else (None, "")
+    if truth is None and oracle is not None:
+        options = {"bootstrap": bootstraps, "discount_scores": discount_scores, "per_step": bootstraps}
+        truth = oracle.head.unflatten(oracle.gradient(natural=natural, **options))
+    estimates = _flat_estimates(model, n_batches, truth)
     if truth is None:
-        truth = exact_gradient(
-            model, natural=natural, bootstrap=bootstraps, discount_scores=discount_scores, per_step=bootstraps
-        )
+        return replace(summarize(estimates, None), why_no_truth=why_no_truth)
     target = np.concatenate([as_array("truth", np.ravel(part), ("weights",)) for part in truth.values()])
-    estimates = np.array([_flatten(model.estimate_gradient(), truth) for _ in range(n_batches)])
-    if natural and (basis := _effective_directions(model, discount_scores, list(truth))) is not None:
-        estimates, target = estimates @ basis.T @ basis, target @ basis.T @ basis
+    basis = _effective_directions(oracle, discount_scores, list(truth)) if natural and oracle is not None else None
+    if basis is not None:
+        estimates, target = (basis @ estimate @ basis for estimate in estimates), basis @ target @ basis
     return summarize(estimates, target)
 
 
-def summarize(estimates: np.ndarray, truth: np.ndarray) -> EstimatorReport:
-    """The report for independent estimates of shape (n, p) and a truth of shape (p,)."""
-    n = len(estimates)
-    mean = estimates.mean(axis=0)
-    spreads = np.square(estimates - mean).sum(axis=1) * n / (n - 1)
-    lengths = np.linalg.norm(estimates, axis=1) * np.linalg.norm(truth)
-    angles = np.degrees(np.arccos(np.clip(estimates @ truth / np.where(lengths > 0, lengths, 1.0), -1, 1)))
+def summarize(estimates: Iterator[np.ndarray], truth: np.ndarray | None) -> EstimatorReport:
+    """The report for two or more independent estimates of shape (p,). It holds only one of them at a time."""
+    mean, squares, spreads, angles = np.zeros(1), np.zeros(1), [], []
+    for n, estimate in enumerate(estimates, start=1):
+        # Welford's recurrence. After the first, each term that it adds has the variance as its expected value.
+        terms = np.square(estimate - mean) * (n - 1) / n
+        mean, squares = mean + (estimate - mean) / n, squares + terms
+        spreads.append(terms.sum())
+        if truth is not None:
+            angles.append(_angle(estimate, truth))
+    variance, variance_error = _mean_and_error(spreads[1:])
+    angle, angle_error = (None, None) if truth is None else _mean_and_error(angles)
     return EstimatorReport(
         n_batches=n,
         truth=truth,
         mean=mean,
-        mean_error=estimates.std(axis=0, ddof=1) / np.sqrt(n),
-        bias=float(np.linalg.norm(mean - truth)),
-        bias_error=float(np.sqrt(spreads.mean() / n)),
-        variance=float(spreads.mean()),
-        variance_error=float(spreads.std(ddof=1) / np.sqrt(n)),
-        angle=float(angles.mean()),
-        angle_error=float(angles.std(ddof=1) / np.sqrt(n)),
+        mean_error=np.sqrt(squares / (n - 1) / n),
+        bias=None if truth is None else float(np.linalg.norm(mean - truth)),
+        bias_error=float(np.sqrt(variance / n)),
+        variance=variance,
+        variance_error=variance_error,
+        angle=angle,
+        angle_error=angle_error,
     )
 
 
-def _flatten(estimate: Mapping[str, ArrayLike], truth: Mapping[str, ArrayLike]) -> np.ndarray:
-    """One estimate as a vector, in the order of the truth's weights."""
-    found, wanted = ({name: np.shape(part) for name, part in parts.items()} for parts in (estimate, truth))
-    if found != wanted:
-        raise ValueError(f"The estimate has the weights {found}, but the truth has {wanted}. Make them match.")
-    return np.concatenate([np.ravel(estimate[name]) for name in truth], dtype=np.float64)
+def _mean_and_error(values: list[float]) -> tuple[float, float]:
+    error = np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    return float(np.mean(values)), float(error)
 
 
-def _effective_directions(model: Any, discount_scores: bool, names: list[str]) -> np.ndarray | None:
-    """The range of the Fisher matrix with its columns in the order of ``names``, or None where it is not known."""
+def _angle(first: np.ndarray, second: np.ndarray) -> float:
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.degrees(np.arccos(np.clip(first @ second / (lengths or 1.0), -1, 1))))
+
+
+def _find_oracle(model: Any, natural: bool) -> tuple[Oracle | None, str]:
+    """The model's exact solution, or the reason why there is none."""
+    if not isinstance(model, BaseAlgorithm):
+        return None, f"A {type(model).__name__} is not an SB3 model."
     try:
         oracle = Oracle.of(model)
+        if natural:
+            oracle.refuse_large_fisher()
+    except ValueError as error:
+        return None, str(error)
+    return oracle, ""
+
+
+def _flat_estimates(model: Any, n_batches: int, like: Mapping[str, ArrayLike] | None) -> Iterator[np.ndarray]:
+    """Each estimate as a vector, with its weights in the order of ``like``, or else of the first estimate."""
+    for _ in range(n_batches):
+        estimate = model.estimate_gradient()
+        like = estimate if like is None else like
+        found, wanted = ({name: np.shape(part) for name, part in parts.items()} for parts in (estimate, like))
+        if found != wanted:
+            raise ValueError(f"The estimate has the weights {found}, but the truth has {wanted}. Make them match.")
+        yield np.concatenate([np.ravel(estimate[name]) for name in like], dtype=np.float64)
+
+
+def _effective_directions(oracle: Oracle, discount_scores: bool, names: list[str]) -> np.ndarray | None:
+    """The range of the Fisher matrix with its columns in the order of ``names``, or None where it is not known."""
+    try:
         basis = oracle.effective_directions(discount_scores)
-    except ValueError:  # A caller's own truth also serves where there is no exact solution.
+    except ValueError:  # A caller's own truth also serves where the Fisher matrix has no limit.
         return None
     columns = oracle.head.unflatten(np.arange(basis.shape[1]))
     return basis[:, np.concatenate([columns[name].ravel() for name in names])] if set(names) == set(columns) else None

@@ -1,13 +1,17 @@
 """A finite MDP, solved exactly for a Gibbs policy."""
 
+import copy
 from dataclasses import dataclass
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.exact import chains
 from sb3_pg_extras.exact.checks import ROUNDING, as_array, check_count, check_gamma
+from sb3_pg_extras.exact.toy_text import read_tables
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,9 @@ class TabularMDP:
     :param masks: True where an action is legal, of shape (S, A). Every policy gives the others probability 0.
     """
 
+    #: The time limit of the env that :meth:`from_env` read. The methods use it only if it is passed as ``horizon``.
+    time_limit: int | None = None
+
     def __init__(
         self, transitions: ArrayLike, rewards: ArrayLike, start: ArrayLike, gamma: float, masks: ArrayLike | None = None
     ) -> None:
@@ -65,6 +72,21 @@ class TabularMDP:
         if (self.start < 0).any() or abs(self.start.sum() - 1) > ROUNDING:
             raise ValueError(f"`start` is {self.start}. Pass non-negative probabilities that sum to 1.")
 
+    @classmethod
+    def from_env(cls, env: gym.Env | gym.vector.VectorEnv | VecEnv | str, gamma: float = 1.0) -> "TabularMDP":
+        """
+        Read Gymnasium's FrozenLake, CliffWalking or Taxi. What its table ``P`` does not describe is refused.
+
+        With ``horizon=mdp.time_limit``, the methods describe the env's own episodes.
+
+        :param env: The env with its wrappers, or its id
+        :param gamma: Discount factor. At 1, the objective is the mean return that a ``Monitor`` reports.
+        """
+        tables = read_tables(env)
+        mdp = cls(tables.transitions, tables.rewards, tables.start, gamma)
+        mdp.time_limit = tables.time_limit
+        return mdp
+
     @property
     def legal(self) -> np.ndarray:
         """``masks``, or all True if there are none."""
@@ -72,7 +94,9 @@ class TabularMDP:
 
     def with_gamma(self, gamma: float) -> "TabularMDP":
         """The same problem under another discount factor."""
-        return TabularMDP(self.transitions, self.rewards, self.start, gamma, self.masks)
+        other = copy.copy(self)  # The arrays are read-only, so the two can share them.
+        other.gamma = check_gamma(gamma)
+        return other
 
     def policy(self, theta: ArrayLike, features: ArrayLike | None = None) -> np.ndarray:
         """The action probabilities, of shape (S, A)."""

@@ -13,7 +13,7 @@ import torch as th
 from sb3_pg_extras.export.checking import Runner, first_line
 from sb3_pg_extras.export.module import ActorModule
 from sb3_pg_extras.maths import Array
-from sb3_pg_extras.policies.spaces import map_leaves
+from sb3_pg_extras.policies.spaces import map_leaves, members
 
 
 def module_runner(module: th.nn.Module) -> Runner:
@@ -104,7 +104,7 @@ def read_onnx(content: bytes) -> Runner:
         raise ValueError(f"ONNX Runtime cannot run this policy ({first_line(error)}): {remedy}") from error
 
     def run(*inputs: Any) -> Array | tuple[Array, ...]:
-        arrays = [array for part in inputs for array in (part.values() if isinstance(part, dict) else [part])]
+        arrays = [array for part in inputs for array in members(part)]
         feed = {entry.name: array for entry, array in zip(session.get_inputs(), arrays, strict=True)}
         outputs = tuple(map(np.asarray, session.run(None, feed)))
         return outputs[0] if len(outputs) == 1 else outputs

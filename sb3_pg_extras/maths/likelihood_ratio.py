@@ -83,3 +83,17 @@ def returns_to_go(rewards: Array, bounds: Array, gamma: float, mean_baseline: bo
         padded = padded - padded[np.arange(len(padded)) ^ 1] if in_pairs else less_mean_of_others(padded)
     sums = discounted_sums(padded.T, gamma, np.zeros(padded.shape[1], dtype=bool)).T
     return sums[np.arange(padded.shape[1]) < lengths[:, None]]
+
+
+def time_limit_baselines(errors: Array, bounds: Array, truncated: Array) -> Array:
+    """What a critic that cannot see the time misses at each step: its mean error at that t in the other episodes.
+
+    It is 0 unless one of those episodes reached the time limit, and where none of them is still running.
+
+    :param errors: ``G_t − V(s_t)`` for each step
+    :param truncated: for each episode, whether the time limit ended it
+    """
+    running = pad_episodes(np.ones(len(errors)), bounds)
+    means = sum_of_others(pad_episodes(errors, bounds)) / np.maximum(running.sum(axis=0) - running, 1)
+    means[truncated.sum() - truncated == 0] = 0
+    return means[running > 0]

@@ -28,6 +28,11 @@ def leaf(observations: Observations, key: str | None) -> Any:
     return observations if key is None else observations[key]
 
 
+def members(observations: Observations) -> list[Any]:
+    """The arrays of a batch or of one observation: one for each key of a dict, or else just the one."""
+    return list(observations.values()) if isinstance(observations, dict) else [observations]
+
+
 def map_leaves(function: Callable[..., Any], *batches: Observations) -> Observations:
     """Apply a function to one or more batches, key by key if they are dicts."""
     if isinstance(batches[0], dict):
@@ -37,7 +42,7 @@ def map_leaves(function: Callable[..., Any], *batches: Observations) -> Observat
 
 def batch_size(observations: Observations) -> int:
     """The number of observations in a batch."""
-    return len(next(iter(observations.values())) if isinstance(observations, dict) else observations)
+    return len(members(observations)[0])
 
 
 def take(observations: Observations, rows: Any) -> Observations:
@@ -47,13 +52,9 @@ def take(observations: Observations, rows: Any) -> Observations:
 
 def chunks(observations: Observations) -> list[slice]:
     """A batch's rows in the chunks that torch should take them in, so that its memory does not grow with the batch."""
-    members, n_rows = (
-        observations.values() if isinstance(observations, dict) else [observations],
-        batch_size(observations),
-    )
-    row_size = sum(math.prod(member.shape[1:]) for member in members)
+    row_size = sum(math.prod(member.shape[1:]) for member in members(observations))
     size = min(max(_CHUNK_NUMBERS // row_size, 16), _MOST_ROWS)
-    return [slice(first, first + size) for first in range(0, n_rows, size)]
+    return [slice(first, first + size) for first in range(0, batch_size(observations), size)]
 
 
 def as_env_gives(observations: Observations, space: spaces.Space) -> Observations:
@@ -154,5 +155,4 @@ def example_observations(space: spaces.Space, n_states: int) -> Observations:
 
 def is_finite(observations: Observations) -> bool:
     """Whether there is no NaN and no infinity."""
-    parts = observations.values() if isinstance(observations, dict) else [observations]
-    return all(np.isfinite(part).all() for part in parts)
+    return all(np.isfinite(part).all() for part in members(observations))

@@ -29,6 +29,7 @@ from sb3_pg_extras.actors.autograd_scores import AutogradScores
 from sb3_pg_extras.actors.dense import DenseActor
 from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.collection import episodes
+from sb3_pg_extras.collection.buffer import fill_buffer
 from sb3_pg_extras.exact import LQREnv, TabularEnv, TabularMDP, second_order_lqr, three_state_mdp
 from sb3_pg_extras.maths import compatible, likelihood_ratio, perturbation
 from tests.exact import fixtures as exact
@@ -105,6 +106,17 @@ def pad_with_ones(patch):
     patch.setattr(
         "sb3_pg_extras.algorithms.gpomdp.pad_episodes", lambda r, b: np.tile(r[:1], (len(b) - 1, np.diff(b).max()))
     )
+
+
+def bootstrap_whole_episodes(patch):
+    patch.setattr(
+        "sb3_pg_extras.core.base.fill_buffer",
+        lambda buffer, plan, *rest: fill_buffer(buffer, plan._replace(n_steps=1), *rest)._replace(plan=plan),
+    )
+
+
+def own_error_in_the_time_term(patch):
+    patch.setattr(likelihood_ratio, "sum_of_others", lambda terms: np.tile(terms.sum(axis=0), (len(terms), 1)))
 
 
 def no_bootstrap(patch):
@@ -226,6 +238,8 @@ NAC_EXACT = {"damping": 1e-6, "gae_lambda": 0.5}
 NOISELESS = np.append(slopes(lambda gain: LQR.objective(gain, -np.inf, horizon=20), exact.GAIN), 0)
 # The gain is then 10 times the weights, so their gradient is 10 times its own, and their natural gradient a tenth.
 SCALED, BY_SCALE = {"action_scale": 10}, np.array([10, 10, 1])
+# The baseline must add no bias whatever the critic says, so this one is far from the true values.
+WRONG_V = {"baseline": "value", "critic": [5.0, 1.0, 3.0]}
 TRUE_V = {"critic": exact.VALUE, "n_steps": 500}
 
 CASES = {
@@ -240,6 +254,9 @@ CASES = {
     "gpomdp": Case(lambda: on_table(GPOMDP, n_episodes=300), exact.GRADIENT_5, drop_discount),
     "gpomdp-tiny-batches": Case(lambda: on_table(GPOMDP, n_episodes=3), exact.GRADIENT_5, plug_in_baseline, 700),
     "gpomdp-mean": Case(lambda: on_table(GPOMDP, n_episodes=300, baseline="mean"), exact.GRADIENT_5, drop_discount),
+    "gpomdp-value": Case(lambda: on_table(GPOMDP, n_episodes=300, **WRONG_V), exact.GRADIENT_5, bootstrap_whole_episodes),
+    "gpomdp-value-tiny-batches": Case(lambda: on_table(GPOMDP, 1, n_episodes=3, **WRONG_V), exact.GRADIENT_5, own_error_in_the_time_term, 500),
+    "gpomdp-value-masks": Case(lambda: on_table(GPOMDP, 4, MASKED, MASKED_THETA, n_episodes=300, **WRONG_V), MASKED.gradient(MASKED_THETA, horizon=5), ignore_masks_in_scores),
     "gpomdp-undiscounted-scores": Case(lambda: on_table(GPOMDP, n_episodes=300, discount_scores=False), exact.GRADIENT_5_UNDISCOUNTED_SCORES, lambda patch: patch.setattr(GPOMDP, "discount_scores", property(lambda _: True, lambda *_: None), raising=False)),
     "gpomdp-unit-rewards": Case(lambda: on_table(GPOMDP, mdp=UNIT_REWARDS, n_episodes=200), exact.GRADIENT_5_UNIT_REWARDS, pad_with_ones),
     "gpomdp-features": Case(lambda: on_features(GPOMDP, n_episodes=400), feature_gradient(), drop_discount, 120),

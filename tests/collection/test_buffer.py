@@ -1,5 +1,7 @@
 """SB3's buffer holds what SB3 would put there, and edits to it count."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch as th
@@ -7,7 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_pg_extras import TRPO
+from sb3_pg_extras import REINFORCE, TRPO
 from tests.envs import Drift, Probe, Scripted
 from tests.support import (
     ALL,
@@ -68,6 +70,14 @@ def test_an_edit_of_the_advantages_counts(cls):
     before = actor_weights(model)
     update(model, callback=Hook(end=lambda callback: callback.model.rollout_buffer.advantages.fill(0)))
     assert np.array_equal(actor_weights(model), before)
+
+
+def test_an_edit_of_a_frozen_parameter_counts():
+    model = small(REINFORCE, Probe(), normalize_observations=False)
+    bias = model.policy.action_net.bias.requires_grad_(False)
+    with mock.patch.object(model, "estimate", wraps=model.estimate) as estimate:
+        update(model, callback=Hook(end=lambda _: assign(bias, [20, 0, 0])))
+    assert estimate.call_args.args[0].scores.entropy().max() < 1e-3
 
 
 @each(ALL)

@@ -1,13 +1,17 @@
 import itertools
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_pg_extras import GPOMDP, TRPO
 from sb3_pg_extras.exact import TabularEnv, exact_gradient, measure_estimator, three_state_mdp
 from tests.exact import fixtures as fx
 from tests.exact.models import a2c, lqr_model, tabular_model
 from tests.exact.support import assert_close
+from tests.support import flat, small, vec
 
 
 def estimating(model, estimates, **attributes):
@@ -73,6 +77,32 @@ def test_the_order_of_the_truths_weights_does_not_matter():
 def test_a_given_truth_needs_no_exact_solution():
     model = estimating(a2c("CartPole-v1"), [{"w": np.ones(4)}], natural=True)
     assert measure_estimator(model, 2, {"w": np.zeros(4)}).bias == 2
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: small(GPOMDP, "CartPole-v1"), "CartPoleEnv"),
+        (lambda: small(TRPO, "ScalarLQR-v0"), "linear in the state"),
+        (lambda: small(TRPO, VecNormalize(vec(TabularEnv(three_state_mdp(), 5)), norm_obs=False)), "VecNormalize"),
+    ],
+)
+def test_with_no_truth_there_is_still_a_variance(build, reason):
+    report, twin = measure_estimator(build(), 5), build()
+    estimates = np.array([flat(twin.estimate_gradient()) for _ in range(5)], dtype=float)
+    assert report.variance == pytest.approx(estimates.var(axis=0, ddof=1).sum())
+    assert_close(report.mean, estimates.mean(axis=0))
+    assert (report.truth, report.truth_norm, report.bias, report.angle) == (None,) * 4
+    assert f"variance  {report.variance:.3g}" in str(report) and reason in str(report)
+
+
+def test_memory_does_not_grow_with_the_batches():
+    estimate = {"w": np.ones(20_000)}
+    tracemalloc.start()
+    measure_estimator(estimating(SimpleNamespace(), [estimate]), 200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * estimate["w"].nbytes
 
 
 @pytest.mark.parametrize(
