@@ -1,7 +1,10 @@
+import json
 import runpy
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from matplotlib.image import imread
 
@@ -44,3 +47,27 @@ def test_estimator_variance(draw):
     reports = [measure_estimator(example["build"](REINFORCE, 4, baseline=name), 60) for name in ("none", "mean")]
     assert_close(reports[0].truth, fx.GRADIENT_5.T.ravel(), 1e-6)
     assert reports[0].variance > 2 * reports[1].variance
+
+
+def test_the_notebook_runs_and_shows_what_its_text_says(monkeypatch):
+    notebook = json.loads((ROOT / "examples" / "reinforce_to_trpo.ipynb").read_text(encoding="utf-8"))
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", lambda: (plt.gcf().draw_without_rendering(), plt.close()))
+    names = {}
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            assert not cell["outputs"]
+            exec("".join(cell["source"]), names)
+
+    def final_returns(runs):
+        return [np.mean([model.learning_curve().returns[-10:] for model in models]) for models in runs.values()]
+
+    assert np.corrcoef(names["truth"], names["estimates"].mean(axis=0))[0, 1] > 0.9
+    assert all(report.bias < 3 * report.bias_error for report in names["reports"].values())
+    whole, to_go, *baselines = (report.variance for report in names["reports"].values())
+    assert 0.3 < to_go / whole < 0.7 and all(0.05 < variance / whole < 0.2 for variance in baselines)
+    whole, *to_go = final_returns(names["runs"])
+    assert min(to_go) > 1.5 * whole
+    assert names["returns"]["Gradient"][-1] < 20 and names["returns"]["Natural gradient"][-1] > 37
+    too_small, between, too_large, trpo = final_returns(names["natural_runs"])
+    assert min(between, trpo) > 2 * max(too_small, too_large)
