@@ -17,7 +17,6 @@ _GAMES = (FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)
 _HARMLESS_WRAPPERS = (
     gym.Wrapper,
     Monitor,
-    wrappers.TimeLimit,
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
@@ -86,11 +85,15 @@ def _game_and_time_limit(env: Any) -> tuple[Any, int | None]:
         raise ValueError("Taxi's table does not describe a fickle passenger. Make it with `fickle_passenger=False`.")
     if env.has_wrapper_attr("action_masks"):
         raise ValueError("The table does not describe `action_masks`. Remove them, or pass `masks` to a TabularMDP.")
+    # Importing the RL Zoo replaces Gymnasium's TimeLimit by a subclass with the same limit, so it is looked up now.
+    time_limits = tuple(
+        cls for cls in wrappers.TimeLimit.__mro__ if cls is not gym.Wrapper and issubclass(cls, gym.Wrapper)
+    )
     while env is not game:
-        if not _behaves_as(env, _HARMLESS_WRAPPERS):
+        if not _behaves_as(env, _HARMLESS_WRAPPERS + time_limits):
             raise ValueError(f"The table does not describe what {type(env).__name__} does. Remove that wrapper.")
-        if isinstance(env, wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
+        if isinstance(env, time_limits):
+            limits.append(env.get_wrapper_attr("_max_episode_steps"))
         env = env.env
     return game, min(limits, default=None)
 

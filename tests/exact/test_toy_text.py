@@ -76,6 +76,16 @@ def test_a_model_on_the_real_env_has_an_exact_return(make):
     assert exact_return(model) == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_time_limit_is_read_after_the_zoo_has_replaced_its_class(monkeypatch):
+    class Patched(gym.wrappers.TimeLimit):
+        def step(self, action):
+            return super().step(action)
+
+    made_before = gym.make(LAKE)
+    monkeypatch.setattr(gym.wrappers, "TimeLimit", Patched)
+    assert [TabularMDP.from_env(env).time_limit for env in (made_before, Patched(made_before, 7))] == [100, 7]
+
+
 def test_an_estimate_from_the_real_env_agrees_with_the_truth():
     env = gym.make(LAKE, desc=["SF", "HG"], max_episode_steps=4)
     report = measure_estimator(GPOMDP("LinearPolicy", env, n_episodes=100, gamma=0.9, baseline="mean", seed=0), 30)
