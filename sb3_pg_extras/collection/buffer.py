@@ -14,7 +14,7 @@ from sb3_pg_extras.collection.plans import CollectionPlan
 from sb3_pg_extras.collection.rollouts import Rollout
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import discounted_sums, last_steps, td_advantages
-from sb3_pg_extras.policies.spaces import Observations, map_leaves, take
+from sb3_pg_extras.policies.spaces import Observations, map_leaves, members, take
 
 
 class BufferRecord(NamedTuple):
@@ -53,6 +53,9 @@ def fill_buffer(
     if has_critic:
         critic = actor.critic().along(rollout.sequences)
         values, final_values = critic.rollout_values(rollout.observations, rollout.final_observations)
+    if plan.n_steps is None:
+        # In a batch of whole episodes a time limit ends the return, even if there is a critic.
+        final_values = np.zeros_like(final_values)
     rewards = rollout.rewards.astype(np.float32)
     rewards[last_rows] += buffer.gamma * final_values * (ended & ~rollout.terminated)
     scores = actor.at(rollout.observations, rollout.actions, rollout.mask_logits, rollout.sequences)
@@ -154,10 +157,10 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
 
 def _checksum(actor: Actor, observations: Observations, actions: Array) -> int:
     """A number that changes with anything that the scores depend on."""
-    members = list(observations.values()) if isinstance(observations, dict) else [observations]
-    tensors = [tensor.numpy(force=True) for tensor in (*actor.parameters.values(), *actor.policy.buffers())]
+    # Frozen parameters are not the actor's, and yet a callback that edits one changes the scores.
+    tensors = [tensor.numpy(force=True) for tensor in (*actor.policy.parameters(), *actor.policy.buffers())]
     checksum = zlib.crc32(f"{actor.back_end} {actor.n_weights}".encode())
-    for array in (*members, actions.astype(float), *tensors):
+    for array in (*members(observations), actions.astype(float), *tensors):
         checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
     return checksum
 
