@@ -152,6 +152,11 @@ class Actor(ABC):
         """A vector like θ, cut into the parameters' shapes."""
         return dict(zip(self.parameters, split(self.parameters.values(), vector), strict=True))
 
+    def factors(self, parameter: th.Tensor | None, factor: Array | float) -> Array:
+        """A vector like θ that holds ``factor`` at this parameter's weights, and 1 at all others."""
+        parts = (np.full(own.shape, factor if own is parameter else 1.0) for own in self.parameters.values())
+        return np.concatenate([part.ravel() for part in parts])
+
     def named_direction(self, direction: Array, natural: bool) -> dict[str, Array]:
         """A gradient or a natural gradient in θ, as one in the policy's own parameters."""
         return self.named(direction)

@@ -1,7 +1,7 @@
 """The closed-form actor: NumPy passes through a dense network, with no autograd and no torch call for a step."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.actors.one_row import one_row_network
 from sb3_pg_extras.actors.vectors import join
 from sb3_pg_extras.maths import Array, heads
-from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet, Layer
+from sb3_pg_extras.maths.dense import RELU, TANH, DenseNet, Layer, NormedNet
 from sb3_pg_extras.maths.sequences import Sequences
 from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.layer_norm import NormedReLU
 from sb3_pg_extras.policies.normalizer import InputMap
 from sb3_pg_extras.policies.spaces import Observations, batch_size, choice_sizes
 from sb3_pg_extras.policies.structure import has_flat_features, is_stock
@@ -36,27 +37,29 @@ def is_dense(policy: Policy) -> bool:
         and not policy.state_size
         and type(policy.action_dist) in STOCK_DISTRIBUTIONS
         and type(policy.mlp_extractor) is MlpExtractor
-        and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net])
-        and _is_stack([*policy.mlp_extractor.value_net, policy.value_net])
+        and _is_stack([*policy.mlp_extractor.policy_net, policy.action_net], _ACTIVATIONS)
+        and _is_stack([*policy.mlp_extractor.value_net, policy.value_net], {*_ACTIVATIONS, NormedReLU})
         and has_flat_features(policy)
         and all(parameter.requires_grad and parameter.is_cpu for parameter in policy.parameters())
     )
 
 
-def _is_stack(modules: list[nn.Module]) -> bool:
+def _is_stack(modules: list[nn.Module], known: Iterable[type]) -> bool:
     """Whether these are Linear layers with one known activation between each two."""
     activations = {type(module) for module in modules[1::2]}
     linear = len(modules) % 2 == 1 and all(type(module) is nn.Linear for module in modules[::2])
-    return linear and len(activations) <= 1 and activations <= _ACTIVATIONS.keys()
+    return linear and len(activations) <= 1 and activations.issubset(known)
 
 
 def dense_net(body: nn.Sequential, head: nn.Module) -> tuple[DenseNet, list[nn.Parameter]]:
     """The shape of a stack that :func:`is_dense` accepts, and its parameters in the order of the flat vector."""
     layers = [module for module in (*body, head) if isinstance(module, nn.Linear)]
     sizes = [layers[0].in_features] + [layer.out_features for layer in layers]
-    activation = _ACTIVATIONS[type(body[1])] if len(body) else TANH
-    net = DenseNet(sizes, [layer.bias is not None for layer in layers], activation)
-    return net, [parameter for layer in layers for parameter in layer.parameters()]
+    biases = [layer.bias is not None for layer in layers]
+    parameters = [parameter for layer in layers for parameter in layer.parameters()]
+    if len(body) and isinstance(body[1], NormedReLU):
+        return NormedNet(sizes, biases, body[1].epsilon.item()), parameters
+    return DenseNet(sizes, biases, _ACTIVATIONS[type(body[1])] if len(body) else TANH), parameters
 
 
 class DenseActor(Actor):

@@ -46,11 +46,7 @@ class DenseCritic(Critic):
         layers, gradient_layers = net.layers(vector), net.layers(gradient)
         inputs, column, loss = self.encode(observations), targets.astype(vector.dtype)[:, None], 0.0
         for rows in minibatches:
-            activations = net.forward(layers, inputs.take(rows, axis=0))
-            errors = activations[-1] - column.take(rows, axis=0)
-            loss += float(np.vdot(errors, errors)) / len(rows)
-            errors *= 2 / len(rows)
-            net.gradient(activations, net.backward(layers, net.slopes(activations), errors), gradient_layers)
+            loss += net.squared_error(layers, inputs.take(rows, axis=0), column.take(rows, axis=0), gradient_layers)
             adam.descend(vector, gradient)
 
         assign(parameters, vector)

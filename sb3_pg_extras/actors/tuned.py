@@ -6,6 +6,7 @@ Steps, perturbations, ridges and damping then mean the same for a gain of 0.001 
 import copy
 
 import numpy as np
+import torch as th
 
 from sb3_pg_extras.actors.base import Actor, Population, Sampler, Scores, Trial
 from sb3_pg_extras.actors.critic import Critic
@@ -66,6 +67,9 @@ class TunedActor(Actor):
 
     def named(self, vector: Array) -> dict[str, Array]:
         return self.inner.named(self.over_inner(vector))
+
+    def factors(self, parameter: th.Tensor | None, factor: Array | float) -> Array:
+        return self.inner.factors(parameter, factor)[self.free]
 
     def named_direction(self, direction: Array, natural: bool) -> dict[str, Array]:
         return self.named(direction * self.scale if natural else direction / self.scale)

@@ -110,8 +110,10 @@ class PolicyGradient(OnPolicyAlgorithm):
     has_critic: ClassVar[bool] = False
     #: Whether the method differentiates the policy.
     needs_scores: ClassVar[bool] = True
-    #: The size of the first hidden layers' initial weights on normalised observations, as a multiple of SB3's.
-    first_layer_scale: ClassVar[float] = 1.0
+    #: The spread that normalised observations first give the first hidden layers' sums. None keeps SB3's weights.
+    first_layer_size: ClassVar[float | None] = None
+    #: Whether a stock dense critic gets layer norm, unless the user has chosen ``activation_fn``.
+    critic_layer_norm: ClassVar[bool] = False
 
     # Defaults for the methods whose constructors lack these arguments.
     n_steps: Any = 1
@@ -156,6 +158,9 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def _moves_scales(self) -> bool:
         return self.policy.tuning is not None
+
+    def _noise_share(self) -> float:
+        return 1.0
 
     def _learns_std(self) -> bool:
         return not self.deterministic
@@ -291,12 +296,15 @@ class PolicyGradient(OnPolicyAlgorithm):
         policy = self.policy = building.build_policy(
             self.policy_class, self.observation_space, self.action_space, self.use_sde, self.policy_kwargs
         )
-        building.scale_actions(policy, self.action_center, self.action_scale, "log_std_init" in self.policy_kwargs)
+        has_own_std = "log_std_init" in self.policy_kwargs
+        building.scale_actions(policy, self.action_center, self.action_scale, has_own_std, self._noise_share())
+        if self.critic_layer_norm and "activation_fn" not in self.policy_kwargs:
+            building.normalize_critic(policy)
         # A trained model's statistics come with its weights, whatever the env that it is loaded onto.
         done_elsewhere = [] if self.training_state.n_rollouts else normalizing.normalized_members(self.env)
         if policy.tuning is not None:
             self._prepare_tuning()
-        building.normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_scale)
+        building.normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_size)
         self.normalize_observations = policy.normalizer is not None
         if self._live.chooses_device and prefers_cpu(policy):
             self.device = th.device("cpu")

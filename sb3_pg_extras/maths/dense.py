@@ -29,6 +29,8 @@ RELU = Activation(lambda x: np.maximum(x, 0, out=x), lambda output: (output > 0)
 _ones = functools.lru_cache(maxsize=4)(np.ones)
 
 Layer = tuple[Array, Array | None]
+#: From the gradient at a network's output to that at each layer's.
+Backward = Callable[[Array], list[Array]]
 
 # A block's hidden values stay in the processor's cache up to this many numbers a layer, which is over twice as fast.
 _BLOCK_NUMBERS = 2**15
@@ -123,9 +125,62 @@ class DenseNet:
             if bias is not None:
                 ones.dot(delta, out=bias)
 
+    def squared_error(self, layers: list[Layer], inputs: Array, targets: Array, out: list[Layer]) -> float:
+        """The outputs' mean squared error. Its gradient in the weights is written to ``out``."""
+        activations, backward = self._forward_for_fit(layers, inputs)
+        errors = activations[-1] - targets
+        loss = float(np.vdot(errors, errors)) / len(inputs)
+        errors *= 2 / len(inputs)
+        self.gradient(activations, backward(errors), out)
+        return loss
+
+    def _forward_for_fit(self, layers: list[Layer], inputs: Array) -> tuple[list[Array], Backward]:
+        activations = self.forward(layers, inputs)
+        return activations, functools.partial(self.backward, layers, self.slopes(activations))
+
     def row_gradients(self, activations: list[Array], deltas: list[Array], rows: Array, out: Array) -> None:
         """Write the gradient in the weights of each of ``rows`` to a row of ``out``."""
         for inputs, delta, (weights, bias) in zip(activations, deltas, self.layers(out), strict=False):
             np.einsum("no,ni->noi", delta[rows], inputs[rows], out=weights)
             if bias is not None:
                 bias[...] = delta[rows]
+
+
+class NormedNet(DenseNet):
+    """A critic whose hidden layers are ``h = relu(u)``, with ``u = r z`` and ``r = 1 / sqrt(mean(z²) + epsilon)``.
+
+    Each unit depends on all of its layer, so there are no slopes: use only ``outputs`` and ``squared_error``.
+    """
+
+    def __init__(self, sizes: Sequence[int], biases: Sequence[bool], epsilon: float) -> None:
+        super().__init__(sizes, biases, RELU)
+        self.epsilon = epsilon
+
+    def forward(self, layers: list[Layer], inputs: Array) -> list[Array]:
+        return self._forward_for_fit(layers, inputs)[0]
+
+    def _forward_for_fit(self, layers: list[Layer], inputs: Array) -> tuple[list[Array], Backward]:
+        activations, norms = [inputs], []
+        for index, (weights, bias) in enumerate(layers, start=1):
+            values = activations[-1].dot(weights.T)
+            if bias is not None:
+                values += bias
+            if index < len(layers):
+                factors = ((np.vecdot(values, values) / len(weights) + self.epsilon) ** -0.5)[:, None]
+                values *= factors
+                norms.append((values, factors))
+                values = np.maximum(values, 0)
+            activations.append(values)
+
+        def backward(at_output: Array) -> list[Array]:
+            """With e the gradient at u, that at z is ``r (e − u mean(e u))``."""
+            deltas = [at_output]
+            for (weights, _), (normed, factors) in zip(layers[:0:-1], norms[::-1], strict=True):
+                delta = deltas[-1].dot(weights)
+                delta *= normed > 0
+                delta -= normed * (np.vecdot(delta, normed) / delta.shape[1])[:, None]
+                delta *= factors
+                deltas.append(delta)
+            return deltas[::-1]
+
+        return activations, backward

@@ -84,7 +84,8 @@ def load_weights(policy: th.nn.Module, saved: dict[str, th.Tensor], source: str)
     own = policy.state_dict()
     for key in sorted(saved.keys() | own.keys()):
         there, here = (tuple(weights[key].shape) if key in weights else "absent" for weights in (saved, own))
-        if there != here and not key.startswith(("normalizer.", "scaler.")):
+        # ``load_state_dict`` adds or removes the statistics, the scaler and the critic's layer norm.
+        if there != here and not key.startswith(("normalizer.", "scaler.")) and not key.endswith(".epsilon"):
             raise ValueError(
                 f"The shape of {key} is {there} in {source} and {here} in this policy: "
                 "leave out policy_kwargs, so that the saved ones are used"

@@ -17,6 +17,7 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.sequences import Sequences
+from sb3_pg_extras.policies.layer_norm import match_layer_norm
 from sb3_pg_extras.policies.masks import factors, to_mask_logits, with_masks
 from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
 from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
@@ -92,7 +93,7 @@ class PolicyAdditions(sb3.BasePolicy):
             self.action_dist: Any = ScaledNoise(self.action_dist, self.scaler)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        """As in torch. Weights that come without statistics or a scaler were trained without them, and go on so."""
+        """As in torch. Weights that were trained without statistics, a scaler or layer norm go on without them."""
         is_whole = dict(self.named_parameters()).keys() <= state_dict.keys()
         if "normalizer.low" not in state_dict and state_dict.get("normalizer.count", 1) == 0:
             # In format 1, empty statistics may stand beside trained weights.
@@ -110,6 +111,8 @@ class PolicyAdditions(sb3.BasePolicy):
             self.set_scaler(self.scaler or ActionScaler(self.action_space))
         elif is_whole:
             self.set_scaler(None)
+        if is_whole:
+            match_layer_norm(self, state_dict)  # type: ignore[arg-type]
         return super().load_state_dict(state_dict, strict, assign)
 
     def prepare(self, obs: Observations) -> Observations:

@@ -14,10 +14,18 @@ from torch import nn
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy, extended
 from sb3_pg_extras.policies.controller import ControllerPolicy
+from sb3_pg_extras.policies.layer_norm import add_layer_norm
 from sb3_pg_extras.policies.linear import LinearPolicy
 from sb3_pg_extras.policies.scaling import ActionScaler, bounds_of, center_and_scale
 from sb3_pg_extras.policies.statistics import prepare_for_statistics
-from sb3_pg_extras.policies.structure import has_stock_head, output_layer, refuse_inconsistent, runs_user_code
+from sb3_pg_extras.policies.structure import (
+    has_flat_features,
+    has_stock_head,
+    is_stock,
+    output_layer,
+    refuse_inconsistent,
+    runs_user_code,
+)
 
 # A working controller needs less noise than a blank policy: this share of each action's half range.
 _CONTROLLER_NOISE = 0.2
@@ -70,12 +78,13 @@ def build_policy(
 
 
 @th.no_grad()
-def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool) -> None:
+def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool, noise_share: float = 1.0) -> None:
     """Centre and scale a new policy's actions, and start its exploration at a size that suits them.
 
     :param center: a number or one for each action; None takes it from the bounds
     :param scale: likewise
     :param has_own_std: whether the user gave ``log_std_init``
+    :param noise_share: what a blank policy's usual σ is multiplied by
     """
     space, is_given = policy.action_space, center is not None or scale is not None
     if not isinstance(space, spaces.Box) or policy.squash_output:
@@ -104,18 +113,24 @@ def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool) ->
     if log_std is not None and not has_own_std and not policy.use_sde and log_std.numel() == space.low.size:
         # Noise wider than half the way to the farther bound would mostly be clipped away.
         room = np.abs(np.array(bounds_of(space)) - scaler.center.numpy()).max(axis=0)
-        std = np.minimum(np.where(room > 0, room / 2, np.inf), scaler.scale.numpy())
+        std = noise_share * np.minimum(np.where(room > 0, room / 2, np.inf), scaler.scale.numpy())
         log_std.copy_(th.tensor(np.log(std)).reshape(log_std.shape))
 
 
+def normalize_critic(policy: Policy) -> None:
+    """Give a new policy's critic layer norm, if it is a stock dense network that reads the observations directly."""
+    if is_stock(policy) and has_flat_features(policy) and not policy.state_size and policy.tuning is None:
+        add_layer_norm(policy)
+
+
 def normalize_observations(
-    policy: Policy, setting: bool | str, done_elsewhere: Collection[str | None], first_layer_scale: float
+    policy: Policy, setting: bool | str, done_elsewhere: Collection[str | None], first_layer_size: float | None
 ) -> None:
     """Give a new policy a normaliser, if it should have one.
 
     :param setting: ``"auto"`` leaves the observations alone if code of the user's reads them
     :param done_elsewhere: the members of the observation that a ``VecNormalize`` has
-    :param first_layer_scale: the size of the first hidden layers' weights on them, as a share of SB3's
+    :param first_layer_size: the spread that they give the first hidden layers' sums; None keeps SB3's weights
     """
     if not runs_user_code(policy) if setting == "auto" else setting:
         policy.add_normalizer()
@@ -124,7 +139,7 @@ def normalize_observations(
     if keys := policy.normalizer.spans.keys() - set(done_elsewhere):
         policy.normalizer.keep_only(keys)
         if policy.tuning is None:
-            prepare_for_statistics(policy, first_layer_scale)
+            prepare_for_statistics(policy, first_layer_size)
     else:
         policy.normalizer = None
 

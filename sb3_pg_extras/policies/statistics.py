@@ -34,17 +34,18 @@ _LARGEST_WEIGHT = 3.0
 
 
 @th.no_grad()
-def prepare_for_statistics(policy: Policy, first_layer_scale: float) -> None:
+def prepare_for_statistics(policy: Policy, first_layer_size: float | None) -> None:
     """Make a new policy ignore its observations, and scale its first hidden layers' weights on them."""
     if policy.has_stock_head:
         nn.init.zeros_(policy.action_net.weight)  # type: ignore[arg-type]
     if (
-        policy.ortho_init
+        first_layer_size is not None
+        and policy.ortho_init
         and not isinstance(policy, MlpLstmPolicy)
         and (columns := _normalized_columns(policy)) is not None
     ):
         for layer in set(_first_layers(policy)) - {policy.action_net, policy.value_net}:
-            layer.weight[:, columns] *= first_layer_scale
+            layer.weight[:, columns] *= first_layer_size / layer.weight[:, columns].square().sum(dim=1).mean().sqrt()
 
 
 def awaits_statistics(policy: Policy) -> bool:
