@@ -1,4 +1,4 @@
-"""The sizes of a network's inputs, and first layers that suit them."""
+"""How many inputs a network has, and which of them are one-hot codes."""
 
 import math
 
@@ -11,7 +11,7 @@ from torch import nn
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.spaces import choice_sizes, leaves
-from sb3_pg_extras.policies.structure import has_flat_features, is_stock
+from sb3_pg_extras.policies.structure import has_flat_features
 
 
 def count_readings(space: spaces.Space) -> int:
@@ -22,12 +22,13 @@ def count_readings(space: spaces.Space) -> int:
 def one_hot_sizes(policy: Policy) -> tuple[th.Tensor, Array] | None:
     """The actor's first hidden weights, and for each of their inputs the size of its one-hot code, or else 1.
 
-    It is None unless a stock policy has such a layer, and one of its inputs is a choice.
+    It is None unless such a layer reads the observation as SB3 flattens it, and one of its members is a choice.
     """
     members = leaves(policy.observation_space).values()
-    if not any(map(choice_sizes, members)) or policy.state_size or not (is_stock(policy) and has_flat_features(policy)):
+    if not any(map(choice_sizes, members)) or policy.state_size or not has_flat_features(policy):
         return None
-    first = next(iter(policy.mlp_extractor.policy_net), None)
+    body = getattr(policy.mlp_extractor, "policy_net", None)
+    first = body[0] if isinstance(body, nn.Sequential) and len(body) else None
     sizes = np.concatenate([choice_sizes(member) or np.ones(spaces.flatdim(member), int) for member in members])
     if not isinstance(first, nn.Linear) or first.in_features != sizes.sum():
         return None
