@@ -20,10 +20,12 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def device(request, monkeypatch):
-    """By default the suite stays on the CPU. With ``--cuda`` even small dense policies leave it."""
-    if not request.config.getoption("--cuda"):
+    """The suite stays on the CPU. With ``--cuda`` even small dense policies leave it, unless a test is ``on_cpu``."""
+    if not request.config.getoption("--cuda") or request.node.get_closest_marker("on_cpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     elif torch.cuda.is_available():
         monkeypatch.setattr("sb3_pg_extras.core.base.prefers_cpu", lambda policy: False)
+        # Convolutions would otherwise keep only three digits, and could not be compared with the CPU's.
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     else:
         pytest.exit("--cuda needs a GPU that torch can use")

@@ -72,4 +72,4 @@ def tuner(cls, controller=None, env=None, arguments=None, **policy_kwargs):
 
 
 def values(model):
-    return np.concatenate([each.detach().numpy().ravel() for each in model.policy.controller.parameters()])
+    return np.concatenate([each.numpy(force=True).ravel() for each in model.policy.controller.parameters()])

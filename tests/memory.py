@@ -95,7 +95,7 @@ def log_probs_of(distribution, actions):
 
 def gradient(scalar, actor):
     parts = th.autograd.grad(scalar, list(actor.parameters.values()), retain_graph=True, materialize_grads=True)
-    return th.cat([part.flatten() for part in parts]).numpy()
+    return th.cat([part.flatten() for part in parts]).numpy(force=True)
 
 
 def twin_of(policy):

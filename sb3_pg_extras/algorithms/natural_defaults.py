@@ -12,13 +12,15 @@ from sb3_pg_extras.policies.spaces import has_images
 _HALVING_UPDATES, _LOWEST_SHARE = 300, 0.2
 
 
-def default_target_kl(action_space: spaces.Space, n_updates: int) -> float:
+def default_target_kl(observation_space: spaces.Space, action_space: spaces.Space, n_updates: int) -> float:
     """The joint action's KL is a sum over the actions, so more of them get a larger one.
 
     It falls with the updates made and not with the share of ``learn``'s steps that is left. A run in many pieces, or
     one that is resumed, therefore takes the same steps as a run in one piece.
     """
-    first = min(0.025 * math.sqrt(count_readings(action_space)), 0.1)
+    # A choice that has become unlikely is hardly tried again, so choices need more care. A CNN needs the speed more.
+    is_bold = isinstance(action_space, spaces.Box) or has_images(observation_space)
+    first = min((0.025 if is_bold else 0.015) * math.sqrt(count_readings(action_space)), 0.1)
     return first * max(1 / (1 + n_updates / _HALVING_UPDATES), _LOWEST_SHARE)
 
 

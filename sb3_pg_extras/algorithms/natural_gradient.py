@@ -135,8 +135,10 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
-        is_default = self.target_kl is None
-        limit = default_target_kl(self.action_space, self._n_updates) if is_default else self.scheduled("target_kl")
+        if self.target_kl is None:
+            limit = default_target_kl(self.observation_space, self.action_space, self._n_updates)
+        else:
+            limit = self.scheduled("target_kl")
         scales = batch.actor.factors(getattr(self.policy, "log_std", None), self.std_step_scale)
         # The damping is left out of the step's length, or the KL would fall short of ``target_kl``.
         return kl_step(

@@ -151,6 +151,10 @@ class PolicyGradient(OnPolicyAlgorithm):
     def _can_learn_from(self, batch: Batch) -> bool:
         return batch.perturbations is not None or has_usable_noise(self.policy)
 
+    def _blind_step(self, batch: Batch) -> Step | None:
+        """A move to make in place of the step rule's, while no batch has had anything to teach."""
+        return None
+
     def _moves_statistics(self) -> bool:
         """A tuned gain keeps the first statistics, since the scales of its weights are measured in their units."""
         is_gain = self.policy.tuning is not None and not isinstance(self.policy, ControllerPolicy)
@@ -447,7 +451,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             no_direction = np.zeros(batch.actor.n_weights)
             direction = self._direction(batch) if self._can_learn_from(batch) else no_direction
             size = float(np.linalg.norm(direction))
-            step = self.step(batch, direction if math.isfinite(size) else no_direction)
+            step = self._blind_step(batch) or self.step(batch, direction if math.isfinite(size) else no_direction)
             critic_logs = self.fit_critic(batch)
             if step.moved and self._moves_statistics() and not is_first:
                 step = follow_observations(batch, step)

@@ -13,7 +13,9 @@ from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
 from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.blind_search import draw_output_layer, is_blank_or_drawn
 from sb3_pg_extras.core.critic_fit import default_minibatch_size, default_passes, fit_to_returns
+from sb3_pg_extras.core.steps import Step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import centred, spread
 from sb3_pg_extras.policies.lstm import is_lstm_without_images
@@ -125,6 +127,13 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         is_expected = batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
         is_noise = self._saw_nothing(batch) or (batch.is_uneventful and is_expected)
         return super()._can_learn_from(batch) and bool(self.ent_coef or not is_noise)
+
+    def _blind_step(self, batch: Batch) -> Step | None:
+        state = self.training_state
+        if not (self._saw_nothing(batch) and is_blank_or_drawn(self.policy, state.memory)):
+            return None
+        self.training_state = state.remembering(**draw_output_layer(batch, state.random_stream("blind search")))
+        return Step(moved=True, logs={"is_random_policy": 1.0})
 
     def _saw_nothing(self, batch: Batch) -> bool:
         """Whether the critic started with no knowledge, and no batch up to this one has given it any."""

@@ -19,6 +19,8 @@ from sb3_pg_extras.policies.statistics import set_first_statistics
 from tests.envs import ACTION_SPACES, MIXED, VECTOR, Masked, Probe
 from tests.support import ALL, Hook, each, logged, small, state, update
 
+pytestmark = pytest.mark.on_cpu
+
 NETS = {
     "tanh": ("MlpPolicy", VECTOR, {"net_arch": [7, 5]}),
     "relu-dict": ("MultiInputPolicy", MIXED, {"net_arch": [7, 5], "activation_fn": nn.ReLU}),

@@ -40,7 +40,7 @@ def dense_fisher(distribution, actor, weights):
         mean, std = distribution.mean, distribution.stddev
         terms, sizes = th.hstack([mean, std]), th.hstack([std**-2, 2 * std**-2])
     slopes = np.array([gradient(term, actor) for term in terms.flatten()])
-    return slopes.T * (sizes.detach().numpy() * weights[:, None]).ravel() @ slopes
+    return slopes.T * (sizes.numpy(force=True) * weights[:, None]).ravel() @ slopes
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_values_follow_the_state_through_a_sequence_and_past_its_end(critic):
             outputs, _ = through(policy, policy.lstm_critic or policy.lstm_actor, seen, state[-6:])
         else:
             outputs = policy.critic(th.tensor(seen).double())
-        expected.append(policy.value_net(policy.mlp_extractor.forward_critic(outputs)).detach().numpy().ravel())
+        expected.append(policy.value_net(policy.mlp_extractor.forward_critic(outputs)).numpy(force=True).ravel())
     bound, theta = batch.actor.critic().along(batch.sequences), batch.actor.read()
     values, finals = bound.rollout_values(batch.observations, batch.final_observations)
     close(values, np.concatenate([each[:-1] for each in expected]))

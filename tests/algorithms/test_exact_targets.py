@@ -408,6 +408,6 @@ def test_the_entropy_bonus_is_the_gradient_of_the_entropy(cls):
     model = on_table(cls, 1, one_state, np.array([[1.0, 0.0, 3.0]]), ent_coef=0.5, **options)
     logits = th.tensor([1.0, 0.0], requires_grad=True)
     th.distributions.Categorical(logits=logits).entropy().backward()
-    expected = 0.5 * (np.array([-0.5, 0.5]) if cls.natural else logits.grad.numpy())
+    expected = 0.5 * (np.array([-0.5, 0.5]) if cls.natural else logits.grad.numpy(force=True))
     np.testing.assert_allclose(flat(model.estimate_gradient()), [*expected, 0], atol=1e-4)
     assert abs(update(model).policy.action_net.weight[0, 0].item()) < 1

@@ -66,7 +66,7 @@ def exact(model):
     )
     returns = th.tensor([rewards @ GAMMA ** np.arange(len(rewards)) for *_, rewards in EPISODES])
     assert chances.sum().item() == pytest.approx(1)
-    return chances.detach().numpy(), gradient(chances @ returns, make_actor(model.policy))
+    return chances.numpy(force=True), gradient(chances @ returns, make_actor(model.policy))
 
 
 def error_of_mean_estimate(cls, baseline):

@@ -42,8 +42,15 @@ def test_a_given_value_is_kept_and_a_given_kl_does_not_fall():
 
 
 def test_the_kl_halves_in_300_updates_and_has_a_floor():
-    limits = [default_target_kl(box(4), n_updates) for n_updates in (0, 300, 10**9)]
-    assert limits == pytest.approx([0.05, 0.025, 0.01]) and default_target_kl(box(100), 0) == 0.1
+    limits = [default_target_kl(box(2), box(4), n_updates) for n_updates in (0, 300, 10**9)]
+    assert limits == pytest.approx([0.05, 0.025, 0.01])
+    cases = (
+        (box(2), box(100)),
+        (box(2), spaces.Discrete(5)),
+        (box(2), spaces.MultiBinary(4)),
+        (IMAGE, spaces.Discrete(5)),
+    )
+    assert [default_target_kl(*case, 0) for case in cases] == pytest.approx([0.1, 0.015, 0.03, 0.025])
 
 
 @each([NPG, TRPO])

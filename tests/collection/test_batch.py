@@ -45,7 +45,7 @@ def unused_batch(back_end, head):
 @pytest.mark.parametrize("used_before", [False, True], ids=["unused", "used"])
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize("head", ["box", "discrete"])
-@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("back_end", [pytest.param("closed_form", marks=pytest.mark.on_cpu), "autograd"])
 def test_the_scores_give_the_same_answers_after_the_actor_has_moved(back_end, head, move, used_before):
     batch, undisturbed = unused_batch(back_end, head), unused_batch(back_end, head)
     theta = batch.actor.read()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sb3_pg_extras
-from sb3_pg_extras import ENAC, FDPG, NAC, TRPO, load
+from sb3_pg_extras import ENAC, FDPG, NAC, NPG, TRPO, load
 from tests.envs import Drift
 from tests.support import (
     ALL,
@@ -32,7 +32,7 @@ KINDS = [
     ([-1, 2.5, 2**32, *NEVER_A_NUMBER], "seed"),
     ([-0.1, 1.5, None, *NEVER_A_NUMBER], "gamma gae_lambda forgetting"),
     ([0, 1, None, *NEVER_A_NUMBER], "line_search_shrinking_factor"),
-    ([-0.1, None, *NEVER_A_NUMBER], "cg_damping damping ridge std_learning_rate"),
+    ([-0.1, None, *NEVER_A_NUMBER], "cg_damping damping ridge std_learning_rate std_step_scale"),
     ([None, *NEVER_A_NUMBER], "ent_coef alive_bonus_offset"),
     ([-0.1, "cos_0.1", "lin_-1", *NEVER_A_NUMBER], "learning_rate critic_learning_rate"),
     ([0, "cos_0.1", "lin_0", *NEVER_A_NUMBER], "target_kl step_size delta_std"),
@@ -58,6 +58,8 @@ def test_every_argument_refuses_a_senseless_value_by_name(cls):
         for value in SENSELESS[name]:
             if value is None and cls is ENAC and name in ("regression", "common_random_numbers"):
                 continue  # None lets the policy decide.
+            if value is None and cls in (NPG, TRPO) and name in ("cg_damping", "gae_lambda", "std_step_scale"):
+                continue  # None lets the spaces decide.
             with pytest.raises(ValueError, match=f"^{name} must be"):
                 small(cls, Drift(), **{name: value})
 

@@ -115,7 +115,7 @@ def test_network_natural_gradient_moves_the_logits_as_the_tabular_one_does():
     model = a2c(TabularEnv(MDP, 5), ortho_init=False)
 
     def centred_logits():
-        logits = model.policy.get_distribution(th.arange(3)).distribution.logits.detach().numpy()
+        logits = model.policy.get_distribution(th.arange(3)).distribution.logits.numpy(force=True)
         return logits - logits.mean(axis=1, keepdims=True)
 
     change = rate_of_change(model, exact_gradient(model, natural=True), centred_logits, 1e-2)

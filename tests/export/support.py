@@ -64,7 +64,7 @@ def assert_acts_as(model, run, sizes=(1, 3, 64)):
 
 
 def on_arrays(module):
-    return lambda *inputs: module(*tensors(inputs)).detach().numpy()
+    return lambda *inputs: module(*tensors(inputs)).numpy(force=True)
 
 
 def linear(observations, actions, basis, **kwargs):

@@ -47,7 +47,7 @@ def test_exporting_leaves_the_process_as_it_was(tmp_path):
         return pickle.dumps([generators, th.distributions.Distribution._validate_args, logging.root.manager.disable])
 
     model = KINDS["squashed"]()
-    model.policy(th.zeros(1, 2))  # This leaves tensors of a graph in the policy, which torch will not copy.
+    model.policy(th.zeros(1, 2, device=model.device))  # This leaves tensors of a graph, which torch will not copy.
     before = process_state()
     model.export(tmp_path / "policy.pt2")
     assert process_state() == before

@@ -72,12 +72,13 @@ def test_dict_observations_and_every_kind_of_action(cls, space, n_outputs):
     observations = {"x": np.full((4000, 2), 0.5), "mode": np.full(4000, 6)}
     drawn = make_actor(model.policy).sampler(np.random.default_rng(0))(observations, None).reshape(4000, -1)
     with th.no_grad():
-        slow = model.policy(model.policy.obs_to_tensor(observations)[0])[0].numpy().reshape(4000, -1)
+        slow = model.policy(model.policy.obs_to_tensor(observations)[0])[0].numpy(force=True).reshape(4000, -1)
     assert drawn.mean(axis=0) == pytest.approx(slow.mean(axis=0), abs=0.1 * float(slow.std()) + 0.01)
     assert drawn.std(axis=0) == pytest.approx(slow.std(axis=0), rel=0.07, abs=0.04)
     assert (observations["x"] == 0.5).all()
 
 
+@pytest.mark.on_cpu
 @each(PERTURBED)
 def test_perturbation_needs_no_derivative_and_no_batches(cls):
     opaque, plain = (update(tuner(cls, module, vec(Target(), 3)), 3) for module in (BlackBox(), Named()))

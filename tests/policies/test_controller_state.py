@@ -41,6 +41,7 @@ def tuner(cls, env, controller, **settings):
     return small(cls, env, "ControllerPolicy", policy_kwargs={"controller": controller, **settings})
 
 
+@pytest.mark.on_cpu
 def test_scores_reach_a_parameter_that_acts_only_through_the_state():
     model = update(tuner(TRPO, vec(Uneven(VECTOR, spaces.Box(-1, 1, (1,))), 2), Integrator().double()))
     old, batch, log_probs = twin_of(model.policy), last_batch(model), []

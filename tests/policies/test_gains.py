@@ -20,7 +20,7 @@ def offset_env():
 
 
 def means(model, states=STATES):
-    return distribution(model.policy, states).mode().numpy()
+    return distribution(model.policy, states).mode().numpy(force=True)
 
 
 @pytest.mark.parametrize("with_bias", [False, True])
@@ -52,6 +52,7 @@ def test_it_starts_as_the_gain_and_first_statistics_leave_it_so(cls, tmp_path):
     assert LinearPolicy.load(tmp_path / "policy").get_gain()[1] == pytest.approx(bias, abs=1e-2)
 
 
+@pytest.mark.on_cpu
 @each([ENAC, PGPE])
 def test_a_gain_is_tuned_just_as_the_same_controller_is(cls):
     linear = update(cls("LinearPolicy", Target(), policy_kwargs={"gain": [0.001, 0]}, seed=0), 4)

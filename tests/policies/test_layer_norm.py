@@ -31,6 +31,7 @@ def test_it_is_torchs_rms_norm_and_then_relu():
     th.testing.assert_close(NormedReLU()(values), nn.functional.rms_norm(values, [16], eps=1e-5).relu())
 
 
+@pytest.mark.on_cpu
 @each([NPG, TRPO])
 def test_the_default_critic_has_it_and_is_on_the_fast_path(cls):
     model = update(cls("MlpPolicy", Probe(), n_steps=16))

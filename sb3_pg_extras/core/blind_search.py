@@ -1,0 +1,40 @@
+"""Trying random policies until the env first tells one action from another.
+
+A blank policy dithers, and may never reach a sparse reward. A random one acts the same way in the same state, and
+so gets much farther from the start.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_pg_extras.actors import make_actor
+from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.policies.base import Policy, checksum
+
+# The spread of a random policy's logits over the states.
+_LOGIT_SPREAD = 1.0
+
+
+def is_blank_or_drawn(policy: Policy, memory: Mapping[str, Any]) -> bool:
+    """Whether the policy chooses among actions by an output layer that nobody has trained or set."""
+    if isinstance(policy.action_space, spaces.Box) or policy.tuning is not None or not policy.has_stock_head:
+        return False
+    is_zero = not any(weights.any() for weights in policy.action_net.parameters())
+    return is_zero or checksum(policy.action_net) in (policy.built_head, memory.get("drawn_head"))
+
+
+def draw_output_layer(batch: Batch, rng: np.random.Generator) -> dict[str, Any]:
+    """Give the actor new random output weights, and return what :func:`is_blank_or_drawn` must remember."""
+    actor, policy = batch.actor, batch.actor.policy
+    kept = actor.factors(policy.action_net.weight, 0.0)  # type: ignore[arg-type]
+    blank, drawn = kept * actor.read(), (1 - kept) * rng.standard_normal(actor.n_weights)
+    actor.write(blank)
+    # The batch's scores are those of the policy before this one, which may be too sure of itself to measure with.
+    scores = make_actor(policy).at(batch.observations, batch.actions, batch.offsets, batch.sequences)
+    variance = drawn @ scores.fisher_product(drawn, np.full(len(batch), 1 / len(batch)))
+    if variance > 0:
+        actor.write(blank + _LOGIT_SPREAD / np.sqrt(variance) * drawn)
+    return {"drawn_head": checksum(policy.action_net)}
