@@ -64,7 +64,8 @@ class ControllerPolicy(MlpPolicy):
         super().__init__(observation_space, action_space, lr_schedule, net_arch={"pi": [], "vf": critic}, **kwargs)
         assert isinstance(self.action_net, nn.Linear)
         self.n_outputs, self.action_net = self.action_net.out_features, nn.Identity()
-        self.controller = _own_copy(controller, controller_kwargs).eval()
+        # A new policy is on the CPU until its model moves it, and the user's module may be on a GPU.
+        self.controller = _own_copy(controller, controller_kwargs).cpu().eval()
         self.state_size = _state_size(self.controller)
         if any(parameter.dtype == th.float64 for parameter in self.controller.parameters()):
             self.double()

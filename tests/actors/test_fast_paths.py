@@ -164,6 +164,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("name", CHANGES)
 def test_predict_follows_every_change_of_the_policy(name):
     original = trained()

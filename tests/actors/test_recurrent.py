@@ -43,6 +43,7 @@ def dense_fisher(distribution, actor, weights):
     return slopes.T * (sizes.numpy(force=True) * weights[:, None]).ravel() @ slopes
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize(
     ("kind", "way"), [*((kind, "whole") for kind in KINDS), ("masks", "chunks"), ("two-layers", "cells")]
 )
@@ -82,6 +83,7 @@ def test_scores_follow_the_state_through_each_sequence(kind, way, monkeypatch):
     close(scores.subset(steps).fisher_product(vector, weights[steps]), scores.fisher_product(vector, only))
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("critic", [{}, {"shared_lstm": True}, {"enable_critic_lstm": False}], ids=str)
 def test_values_follow_the_state_through_a_sequence_and_past_its_end(critic):
     model = recurrent(TRPO, vec(Uneven(), 2), lstm=critic, n_steps=13)
@@ -113,6 +115,7 @@ def test_the_critic_learns_what_only_memory_can_tell():
     assert np.abs(critic.rollout_values(batch.observations, batch.final_observations)[0] - cues).max() < 0.2
 
 
+@pytest.mark.on_cpu
 def test_one_long_sequence_does_not_pad_the_short_ones(monkeypatch):
     made, policy = [], recurrent(TRPO, Recall()).policy
     monkeypatch.setattr(recurrence, "LstmPass", lambda *args: made.append(args[0].shape) or LstmPass(*args))

@@ -85,12 +85,14 @@ def error_of_mean_estimate(cls, baseline):
     return np.linalg.norm(mean - target) / np.linalg.norm(target)
 
 
+@pytest.mark.on_cpu
 @each([REINFORCE, GPOMDP])
 @pytest.mark.parametrize("baseline", ["none", "mean", "optimal"])
 def test_the_mean_estimate_is_the_exact_gradient(cls, baseline):
     assert error_of_mean_estimate(cls, baseline) < 1e-12
 
 
+@pytest.mark.on_cpu
 @each([REINFORCE, GPOMDP])
 def test_it_is_not_without_the_gradient_through_time(cls, monkeypatch):
     pull = LstmPass.pull
@@ -111,6 +113,7 @@ def worst_deviation_when_collected():
     return np.max(np.abs(estimates.mean(axis=0) - exact(model)[1]) / estimates.std(axis=0, ddof=1)) * np.sqrt(30)
 
 
+@pytest.mark.on_cpu
 def test_collected_estimates_have_that_mean_unless_the_state_leaks_between_episodes(monkeypatch):
     assert worst_deviation_when_collected() < 4
     act = Memory.act
@@ -118,6 +121,7 @@ def test_collected_estimates_have_that_mean_unless_the_state_leaks_between_episo
     assert worst_deviation_when_collected() > 8
 
 
+@pytest.mark.on_cpu
 @each([TRPO, NPG, ENAC])
 def test_the_joint_kl_over_whole_episodes_is_within_the_target(cls):
     # Each rollout is whole episodes, so nothing is taken from the model but the observations and the weights.

@@ -70,6 +70,7 @@ def test_it_trains_through_layers_that_torch_cannot_differentiate_twice(cls, nam
     assert cls not in KL_SCALED or logged(model, "train/kl_divergence_loss") > 1e-3
 
 
+@pytest.mark.on_cpu
 def test_gpomdps_optimal_baseline_is_the_same_on_both_back_ends_and_auto_says_what_it_is():
     model, estimates = small(GPOMDP, Probe(), normalize_observations=False), []
     model.estimate = lambda batch: estimates.append(GPOMDP.estimate(model, batch)) or estimates[0]

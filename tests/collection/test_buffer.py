@@ -29,7 +29,7 @@ def test_the_buffer_is_what_sb3s_loop_writes_for_the_same_actions():
     def envs():
         return make_vec_env("CartPole-v1", 3, env_kwargs={"max_episode_steps": 15})
 
-    ours = TRPO("MlpPolicy", envs(), n_steps=40, seed=0, normalize_observations=False)
+    ours = TRPO("MlpPolicy", envs(), n_steps=40, gamma=0.99, seed=0, normalize_observations=False)
     theirs = PPO("MlpPolicy", envs(), n_steps=40, batch_size=40, seed=0, device="cpu")
     ours.policy.load_state_dict(theirs.policy.state_dict())
     actions = iter(ours.learn(1).rollout_buffer.actions)

@@ -16,6 +16,8 @@ from tests.support import MODES, Hook, each, last_batch, update, vec, vector_env
 BOX = ACTION_SPACES["box"]
 KINDS = ["waiting", "lockstep", "workers", *MODES]
 
+pytestmark = pytest.mark.on_cpu
+
 
 @pytest.fixture(scope="module")
 def workers():

@@ -66,6 +66,7 @@ def test_tied_ranks_give_no_step(cls):
     assert_skips(small(cls, Flat(), n_top=2))
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("curvature", [0.0, -1.0, np.nan])
 @each([NPG, TRPO, ENAC, NAC])
 def test_curvature_that_is_not_positive_gives_no_step(cls, curvature, monkeypatch):
@@ -84,6 +85,7 @@ def test_a_non_finite_direction_gives_no_step(cls, monkeypatch):
     assert_skips(small(cls, Drift()))
 
 
+@pytest.mark.on_cpu
 @each(KL_SCALED)
 def test_a_line_search_that_fails_keeps_the_old_weights(cls, monkeypatch):
     monkeypatch.setattr(DenseScores, "trial", lambda self, theta: Trial(*np.ones((3, 64))))

@@ -83,6 +83,7 @@ class Picky(FlattenExtractor):
         return observations
 
 
+@pytest.mark.on_cpu
 def test_probes_that_predict_cannot_read_are_left_out():
     model = small(TRPO, Probe(VECTOR, BOX), policy_kwargs={"features_extractor_class": Picky})
     observations = th.tensor([[1.0, 2, 3]])

@@ -24,6 +24,7 @@ from tests.persistence.support import OBSERVATIONS, actions, entries
 from tests.support import ALL, each, small, state, update, vec
 
 
+@pytest.mark.on_cpu
 def test_a_new_process_needs_nothing_but_the_zip(tmp_path):
     expected = {}
     for cls in ALL:

@@ -166,3 +166,8 @@ def test_nan_never_reaches_the_env():
     with pytest.raises(ValueError, match="controller gave NaN"):
         update(tuner(FDPG, Root(), gym.make("Target-v0")))
     assert values(update(tuner(FDPG, Root(), bounds={"large": (0, None)}), 3))[1] >= 0
+
+
+def test_a_module_that_is_on_the_models_device_already_is_taken():
+    device = tuner(ENAC).device
+    assert values(update(tuner(ENAC, Affine([[0.001, 0]]).to(device))))[1] != 0

@@ -14,6 +14,7 @@ from tests.memory import SMALL, distribution_along, log_probs_of, recurrent, twi
 from tests.support import last_batch, small, update, vec
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize(
     "settings",
     [{"n_lstm_layers": 2}, {"shared_lstm": True, "enable_critic_lstm": False}, {"enable_critic_lstm": False}],
@@ -34,6 +35,7 @@ def test_with_the_weights_of_sb3_contrib_it_predicts_the_same(settings):
                 np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize(
     ("policy", "space", "settings"),
     [

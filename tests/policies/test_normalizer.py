@@ -24,10 +24,10 @@ from tests.support import (
 
 @pytest.mark.parametrize(
     ("cls", "arguments", "size"),
-    [(TRPO, {}, 0.2), (TRPO, {"normalize_observations": False}, 1), (ENAC, {}, 1)],
+    [(TRPO, {}, 0.25 / np.sqrt(2)), (TRPO, {"normalize_observations": False}, 1), (ENAC, {}, 1)],
 )
 def test_the_first_layers_start_small_only_in_npg_and_trpo_on_normalised_observations(cls, arguments, size):
-    bodies = cls("MlpPolicy", Drift(), **arguments).policy.mlp_extractor
+    bodies = cls("MlpPolicy", Drift(), policy_kwargs={"net_arch": [2, 2]}, **arguments).policy.mlp_extractor
     for body in (bodies.policy_net, bodies.value_net):
         gains = [th.linalg.matrix_norm(body[index].weight, 2).item() / np.sqrt(2) for index in (0, 2)]
         assert gains == pytest.approx([size, 1], rel=1e-4)

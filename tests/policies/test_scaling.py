@@ -76,6 +76,7 @@ def test_state_dependent_noise_is_scaled_too(cls, policy_kwargs):
     np.testing.assert_allclose(scaled, plain, atol=5e-3)
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("policy", ["MlpPolicy", Subclassed])
 def test_sb3s_own_interfaces_are_in_the_envs_units(policy):
     seen = []

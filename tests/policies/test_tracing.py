@@ -31,6 +31,7 @@ class Act(th.nn.Module):
         return self.policy(observation, deterministic=True)[0]
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("name", MODELS)
 def test_a_traced_policy_acts_as_predict_does_and_sees_the_features_that_it_trained_on(name):
     model = MODELS[name]()
@@ -44,6 +45,7 @@ def test_a_traced_policy_acts_as_predict_does_and_sees_the_features_that_it_trai
     np.testing.assert_allclose(features, model.policy.encoder()(observations), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("actions", [FREE, spaces.MultiDiscrete([2, 3])])
 def test_torch_export_follows_the_policy_through_its_distribution(actions):
     model, shapes = linear(PLANT, actions, "fourier"), [{0: th.export.Dim("batch")}]

@@ -55,6 +55,7 @@ def test_it_keeps_its_actions_through_a_warm_start_and_another_save(name, versio
     assert logged(update(models[1]), "train/skipped_update") == 0
 
 
+@pytest.mark.on_cpu
 def test_gpomdp_goes_on_with_the_baseline_that_it_really_used():
     assert load(HERE / "format_1_runs" / "subclass").baseline == "mean"
     assert load(HERE / "format_1" / "GPOMDP").baseline == "optimal"

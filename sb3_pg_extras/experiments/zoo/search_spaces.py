@@ -8,23 +8,24 @@ _Space = dict[str, tuple[float, float] | list[Any]]
 _EPISODIC: _Space = {"n_episodes": [4, 8, 16, 32, 64], "gamma": [0.99, 0.995, 0.999, 1.0]}
 _FIXED_LENGTH: _Space = {
     "n_steps": [128, 256, 512, 1024, 2048, 4096],
-    "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
-    "gae_lambda": [0.8, 0.9, 0.95, 0.98, 1.0],
+    "gamma": [0.9, 0.95, 0.98, 0.99, 0.993, 0.995, 0.999],
+    "gae_lambda": [0.7, 0.8, 0.9, 0.95, 0.98, 1.0],
 }
 _PERTURBED: _Space = {"n_delta": [4, 8, 16, 32], "top_fraction": [0.5, 0.75, 1.0], "delta_std": (0.01, 0.5)}
 _LIKELIHOOD_RATIO: _Space = {**_EPISODIC, "learning_rate": (3e-4, 0.1), "baseline": ["optimal", "mean"]}
 _TRUST_REGION: _Space = {
     **_FIXED_LENGTH,
-    "target_kl": (1e-3, 0.1),
+    "target_kl": (1e-3, 0.2),
     "cg_damping": (1e-3, 10.0),
     "learning_rate": (1e-4, 1e-2),
     "n_critic_updates": [5, 10, 20],
+    "std_step_scale": (0.1, 1.0),
 }
 
 #: The policy is not searched: the zoo would put a trial's ``policy_kwargs`` in place of all of the config's.
 SEARCH_SPACES: dict[str, _Space] = {
     "reinforce": _LIKELIHOOD_RATIO,
-    "gpomdp": _LIKELIHOOD_RATIO,
+    "gpomdp": {**_LIKELIHOOD_RATIO, "baseline": ["optimal", "mean", "value"]},
     "enac": {**_EPISODIC, "target_kl": (1e-3, 0.1), "ridge": (0.01, 10.0)},
     "td_ac": {
         **_FIXED_LENGTH,
