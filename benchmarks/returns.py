@@ -29,18 +29,34 @@ from sb3_pg_extras.registry import ALGORITHMS
 
 ROOT = Path(__file__).parent.parent
 CLASSIC = ("CartPole-v1", "Pendulum-v1", "InvertedPendulum-v5", "Acrobot-v1")
-TRPO = ("HalfCheetah", "Hopper", "Swimmer", "Walker2d", "Ant")
+#: The steps that TRPO's defaults get on each task.
+LOCOMOTION = dict.fromkeys(
+    ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5", "BipedalWalker-v3"), 1_000_000
+)
+SHORT = {
+    **dict.fromkeys(("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0"), 100_000),
+    **dict.fromkeys(("Taxi-v4", "LunarLander-v3"), 300_000),
+}
+HELD_OUT = {
+    **dict.fromkeys(("InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1", "Blackjack-v1"), 100_000),
+    "LunarLanderContinuous-v3": 300_000,
+}
+PEER = "sb3_contrib:TRPO"
 OTHERS = {
-    "npg": ("HalfCheetah", "Hopper"),
-    **dict.fromkeys(("gpomdp", "enac", "nac"), ("HalfCheetah",)),
-    **dict.fromkeys(("fdpg", "pgpe"), ("Swimmer",)),
+    **dict.fromkeys(("gpomdp", "enac", "nac"), "HalfCheetah-v5"),
+    **dict.fromkeys(("fdpg", "pgpe"), "Swimmer-v5"),
 }
 
 
 class Experiment(NamedTuple):
     algo: str
     env: str
-    defaults: bool = False
+    #: The budget of a run at the class's defaults. With 0, the shipped config is used.
+    default_steps: int = 0
+
+    @property
+    def defaults(self) -> bool:
+        return self.default_steps > 0
 
     @property
     def is_peer(self) -> bool:
@@ -63,7 +79,7 @@ class Experiment(NamedTuple):
         if self.is_peer:
             words += ["--conf-file", "benchmarks/sb3_contrib_trpo.yml"]
         if self.defaults:
-            words += ["--defaults", "-n", "100000" if self.env in CLASSIC else "1000000"]
+            words += ["--defaults", "-n", str(self.default_steps)]
         return [*words, "-f", self.folder.as_posix()]
 
     @property
@@ -88,40 +104,44 @@ class Experiment(NamedTuple):
         return [replace(run, algorithm=self.label) for run in runs] if len(runs) == self.n_seeds else []
 
 
+def at_defaults(budgets: dict[str, int]) -> list[Experiment]:
+    return [Experiment("pg_trpo", env, steps) for env, steps in budgets.items()]
+
+
 #: By the name of the section's picture, and its title.
 GROUPS = {
-    ("trpo", "TRPO on MuJoCo, beside sb3-contrib's"): sorted(
-        [
-            *(Experiment("pg_trpo", f"{task}-v5") for task in TRPO),
-            Experiment("pg_trpo", "HalfCheetah-v5", defaults=True),
-            *(Experiment("sb3_contrib:TRPO", f"{task}-v5") for task in ("HalfCheetah", "Hopper", "Swimmer")),
-        ],
-        key=lambda experiment: TRPO.index(experiment.env.removesuffix("-v5")),
+    ("trpo", "TRPO's defaults on locomotion"): sorted(
+        [*at_defaults(LOCOMOTION), Experiment(PEER, "HalfCheetah-v5"), Experiment(PEER, "Hopper-v5")],
+        key=lambda experiment: list(LOCOMOTION).index(experiment.env),
     ),
-    ("others", "The other methods on MuJoCo"): [
-        Experiment(key, f"{task}-v5") for key, tasks in OTHERS.items() for task in tasks
+    ("short", "TRPO's defaults on short tasks"): at_defaults(SHORT),
+    ("held_out", "TRPO's defaults on tasks that they were not tuned on"): at_defaults(HELD_OUT),
+    ("more", "TRPO with a config"): [
+        Experiment("pg_trpo", "Swimmer-v5"),
+        Experiment(PEER, "Swimmer-v5"),
+        Experiment("pg_trpo", "MountainCarContinuous-v0"),
     ],
-    ("classic", "Classic control"): [
-        Experiment(key, env, defaults=env == "CartPole-v1") for env in CLASSIC for key in ALGORITHMS
-    ],
-    ("more", "TRPO on two more tasks"): [
-        Experiment("pg_trpo", env) for env in ("LunarLander-v3", "MountainCarContinuous-v0")
+    ("others", "The other methods on MuJoCo, in release 0.1.0"): [Experiment(*pair) for pair in OTHERS.items()],
+    ("classic", "The other methods on classic control, in release 0.1.0"): [
+        Experiment(key, env, 100_000 * (env == "CartPole-v1"))
+        for env in CLASSIC
+        for key in ALGORITHMS
+        if key not in ("npg", "pg_trpo")
     ],
 }
 EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 
 INTRODUCTION = """# Returns
 
-The figures on this page were measured with release 0.1.0.
-
 Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
-actions over 20 episodes. A row uses the shipped config unless it says "defaults". sb3-contrib has the zoo's -v4
-settings, from `benchmarks/sb3_contrib_trpo.yml`.
+actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, on one env. Any other row uses the shipped
+config. sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`.
 
-Configs and defaults were tuned on seeds from 100 up, but results on the reported seeds prompted further tuning of TRPO
-on Ant, FDPG on Swimmer, and REINFORCE and TDActorCritic on Pendulum and Acrobot.
+Configs and [defaults](methods/trpo.md#defaults) were tuned on other seeds. But results on the reported seeds prompted
+further tuning of TRPO's defaults on Acrobot and Taxi, of FDPG on Swimmer, and of REINFORCE and TDActorCritic on Pendulum
+and Acrobot.
 
-NPG and TRPO differ only when a step fails to raise the surrogate. If none does, one seed gives both the same return.
+NPG has no rows, since it differs from TRPO only when a step fails to raise the surrogate.
 
 Seconds are for one run on one thread of a two-core AMD EPYC machine. Other programs shared the machine, which can move
 a time by half; [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which
@@ -163,11 +183,8 @@ def section(name: str, title: str, experiments: list[Experiment]) -> Iterator[st
         yield "\n| Task | Method | Steps | Mean return | Each seed | Seconds |\n|---|---|--:|--:|---|--:|"
         yield from (row(experiment, runs) for experiment, runs in measured.items())
         picture = f"images/returns_{name}.png"
-        # A method keeps one name and colour with or without the defaults, unless the plot shows both of those runs.
-        same_name = name != "trpo"
-        curves = [
-            replace(r, algorithm=r.algorithm.split(",")[0]) if same_name else r for rs in measured.values() for r in rs
-        ]
+        # A method keeps one name and colour with or without the defaults.
+        curves = [replace(run, algorithm=run.algorithm.split(",")[0]) for runs in measured.values() for run in runs]
         plot(curves, ROOT / "docs" / picture)
         yield f"\n![Learning curves]({picture})"
     if missing := [f"{each.label} on {each.env}" for each in experiments if each not in measured]:

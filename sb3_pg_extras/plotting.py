@@ -105,7 +105,7 @@ def _new_axes() -> "Axes":
 def _draw_group(ax: "Axes", label: str, curves: list[LearningCurve], x: str, window: int) -> None:
     # Matplotlib's ten colours repeat, so the next ten labels get another kind of line.
     n_before = len(ax.get_legend_handles_labels()[1])
-    style: dict[str, Any] = {"linestyle": ("-", "--", ":", "-.")[n_before // 10 % 4], "label": _as_plain_text(label)}
+    style: dict[str, Any] = {"linestyle": ("-", "--", ":", "-.")[n_before // 10 % 4], "label": as_label(label)}
     if len(curves) > 1:
         style |= {"linewidth": 1.1, "alpha": 0.85}
     for curve in curves:
@@ -116,6 +116,6 @@ def _draw_group(ax: "Axes", label: str, curves: list[LearningCurve], x: str, win
         style |= {"color": line.get_color(), "label": None}
 
 
-def _as_plain_text(label: str) -> str:
+def as_label(label: str) -> str:
     """Matplotlib reads text between dollar signs as a formula, and hides a label that starts with an underscore."""
     return "\N{ZERO WIDTH SPACE}" * label.startswith("_") + label.replace("$", r"\$")

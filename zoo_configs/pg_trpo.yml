@@ -1,27 +1,35 @@
-# Not tuned: the class's defaults.
-CartPole-v1:
+# The class's defaults need no settings here. These entries only give more steps than the usual 100,000.
+Taxi-v4:
   policy: MlpPolicy
-  n_timesteps: !!float 1e5
+  n_timesteps: !!float 3e5
 
-# Not tuned: the class's defaults.
-InvertedPendulum-v5:
-  policy: MlpPolicy
-  n_timesteps: !!float 2e5
-
-# Not tuned: the class's defaults.
-Acrobot-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 2e5
-
-# Not tuned: the class's defaults.
-Pendulum-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 2e5
-
-# Not tuned: the class's defaults.
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
+
+BipedalWalker-v3:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+HalfCheetah-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Hopper-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Walker2d-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Ant-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Humanoid-v5:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
 
 # Not tuned: the zoo's way to explore, with noise that lasts several steps.
 MountainCarContinuous-v0:
@@ -30,43 +38,6 @@ MountainCarContinuous-v0:
   n_envs: 2
   use_sde: true
   sde_sample_freq: 4
-
-# Tuned.
-HalfCheetah-v5:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
-
-# Tuned.
-Hopper-v5:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
-  target_kl: lin_0.02
-  gamma: 0.995
-  gae_lambda: 0.97
-
-# Tuned.
-Walker2d-v5:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
-  target_kl: lin_0.04
-  gamma: 0.995
-
-# Tuned. With 105 inputs the estimate is noisy, and strong damping and a short λ help most.
-Ant-v5:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
-  target_kl: lin_0.05
-  cg_damping: 5
-  gae_lambda: 0.85
-  policy_kwargs: "dict(log_std_init=-1.2)"
 
 # Tuned. A stroke pays only much later, so the discount is nearly 1. Under VecNormalize fewer seeds stall in a poor gait.
 Swimmer-v5:

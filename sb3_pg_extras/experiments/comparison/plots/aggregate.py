@@ -15,6 +15,7 @@ from sb3_pg_extras.experiments.comparison.across_tasks import Aggregate, Referen
 from sb3_pg_extras.experiments.comparison.intervals import Ends
 from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import Run
+from sb3_pg_extras.plotting import as_label
 
 #: The characters of a name that fit beside a panel.
 _NAME_WIDTH = 44
@@ -89,7 +90,7 @@ def _draw_profiles(axes: Axes, result: Aggregate, styles: dict[str, drawing.Styl
     alpha = drawing.band_opacity(len(result.scores))
     for name in result.scores:
         shares, ends = result.profile(name, thresholds)
-        axes.plot(thresholds, shares, linewidth=1.8, zorder=3, label=drawing.as_label(name), **styles[name])
+        axes.plot(thresholds, shares, linewidth=1.8, zorder=3, label=as_label(name), **styles[name])
         if ends is not None:
             axes.fill_between(thresholds, *ends, color=styles[name]["color"], alpha=alpha, linewidth=0)
     axes.margins(x=0)

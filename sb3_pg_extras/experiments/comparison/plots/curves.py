@@ -16,6 +16,7 @@ from sb3_pg_extras.experiments.comparison.intervals import MIN_SEEDS, interquart
 from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
 from sb3_pg_extras.hints import suggestion
+from sb3_pg_extras.plotting import as_label
 
 #: For each choice of x, its column in a run's points and its label.
 _X_AXES = {
@@ -132,7 +133,7 @@ def _draw(axes: Axes, seeds: list[np.ndarray], column: int, name: str, style: dr
     first, last = max(points[0, matched] for points in seeds), min(points[-1, matched] for points in seeds)
     grid = np.linspace(first, last, 2 * CURVE_POINTS) if first < last else np.array([first])
     xs, returns = (np.array([np.interp(grid, p[:, matched], p[:, index]) for p in seeds]) for index in (column, 2))
-    x, marker, label = interquartile_mean(xs), "o" if len(grid) == 1 else "", drawing.as_label(name)
+    x, marker, label = interquartile_mean(xs), "o" if len(grid) == 1 else "", as_label(name)
     axes.plot(x, interquartile_mean(returns), linewidth=1.8, marker=marker, label=label, zorder=3, **style)
     if (ends := interval(returns, n_resamples=2000)) is None:
         axes.plot(x, returns.T, linewidth=0.6, alpha=0.15 + 2 * opacity, **style)

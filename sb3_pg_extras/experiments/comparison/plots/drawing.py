@@ -44,11 +44,6 @@ def band_opacity(n_lines: int) -> float:
     return float(np.clip(0.45 / n_lines, 0.05, 0.18))
 
 
-def as_label(name: str) -> str:
-    """Return a name for an artist's label. Matplotlib reads ``$`` as maths, and hides a label that starts with _."""
-    return " " * name.startswith("_") + name.replace("$", r"\$")
-
-
 def _legend_columns(labels: Sequence[str]) -> int:
     # About 125 characters fit across the figure, and a legend's line takes the room of 9.
     return int(np.clip(125 // (9 + max(map(len, labels))), 1, 4))

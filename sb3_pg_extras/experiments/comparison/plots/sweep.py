@@ -17,6 +17,7 @@ from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import Run
 from sb3_pg_extras.experiments.comparison.sweeps import name_suffix, spell
 from sb3_pg_extras.hints import suggestion
+from sb3_pg_extras.plotting import as_label
 
 
 def plot_sweep(
@@ -122,7 +123,7 @@ def _draw(
         if key in point:
             lines[name].append((places[spell(point[key])], returns))
         else:
-            level: drawing.Style = styles[name] | {"marker": "", "label": drawing.as_label(name)}
+            level: drawing.Style = styles[name] | {"marker": "", "label": as_label(name)}
             axes.axhline(float(interquartile_mean(returns)), linewidth=1.2, **level)
             if (ends := interval(returns)) is not None:
                 axes.axhspan(float(ends[0]), float(ends[1]), color=level["color"], alpha=0.07, linewidth=0)
@@ -131,7 +132,7 @@ def _draw(
         x = _shifted(np.array(xs, float), places, scale, share=(index + 0.5) / len(lines) - 0.5)
         # Categories have no order, so a line between them would suggest a trend that is not there.
         style: drawing.Style = styles[name] | ({"linestyle": ""} if scale == "categories" else {})
-        axes.plot(x, list(map(interquartile_mean, seeds)), label=drawing.as_label(name), zorder=3, **style)
+        axes.plot(x, list(map(interquartile_mean, seeds)), label=as_label(name), zorder=3, **style)
         for place, returns in zip(x, seeds, strict=True):
             if (ends := interval(returns)) is None:
                 axes.scatter([place] * len(returns), returns, s=8, color=style["color"], alpha=0.5, linewidths=0)
