@@ -134,12 +134,12 @@ EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 INTRODUCTION = """# Returns
 
 Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
-actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, on one env. Any other row uses the shipped
-config. sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`.
+actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, on one env. Any other row uses the
+shipped config. sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`.
 
 Configs and [defaults](methods/trpo.md#defaults) were tuned on other seeds. But results on the reported seeds prompted
-further tuning of TRPO's defaults on Acrobot and Taxi, of FDPG on Swimmer, and of REINFORCE and TDActorCritic on Pendulum
-and Acrobot.
+further tuning of TRPO's defaults on Acrobot and Taxi, of FDPG on Swimmer, and of REINFORCE and TDActorCritic on
+Pendulum and Acrobot.
 
 NPG has no rows, since it differs from TRPO only when a step fails to raise the surrogate.
 

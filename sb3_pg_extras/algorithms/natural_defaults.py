@@ -12,15 +12,13 @@ from sb3_pg_extras.policies.spaces import has_images
 _HALVING_UPDATES, _LOWEST_SHARE = 300, 0.2
 
 
-def default_target_kl(observation_space: spaces.Space, action_space: spaces.Space, n_updates: int) -> float:
+def default_target_kl(action_space: spaces.Space, n_updates: int) -> float:
     """The joint action's KL is a sum over the actions, so more of them get a larger one.
 
     It falls with the updates made and not with the share of ``learn``'s steps that is left. A run in many pieces, or
     one that is resumed, therefore takes the same steps as a run in one piece.
     """
-    # A choice that has become unlikely is hardly tried again, so choices need more care. A CNN needs the speed more.
-    is_bold = isinstance(action_space, spaces.Box) or has_images(observation_space)
-    first = min((0.025 if is_bold else 0.015) * math.sqrt(count_readings(action_space)), 0.1)
+    first = min(0.025 * math.sqrt(count_readings(action_space)), 0.1)
     return first * max(1 / (1 + n_updates / _HALVING_UPDATES), _LOWEST_SHARE)
 
 
@@ -32,9 +30,11 @@ def default_estimate_settings(observation_space: spaces.Space, action_space: spa
     """
     size = math.sqrt(count_readings(observation_space) * count_readings(action_space))
     is_continuous = isinstance(action_space, spaces.Box)
+    # What a critic learns of one numbered state says nothing of the next, so it is trusted less there.
+    is_table = isinstance(observation_space, spaces.Discrete)
     settings = {
         "cg_damping": 0.1 if has_images(observation_space) else min(0.03 * size, 3.0),
-        "gae_lambda": 1 - np.clip(0.008 * size * is_continuous, 0.05, 0.3),
+        "gae_lambda": 0.98 if is_table else 1 - np.clip(0.008 * size * is_continuous, 0.05, 0.3),
         "std_step_scale": np.clip(0.03 * size, 0.3, 1.0),
     }
     return {name: round(float(value), 2) for name, value in settings.items()}

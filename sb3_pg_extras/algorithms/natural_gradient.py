@@ -136,7 +136,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
         if self.target_kl is None:
-            limit = default_target_kl(self.observation_space, self.action_space, self._n_updates)
+            limit = default_target_kl(self.action_space, self._n_updates)
         else:
             limit = self.scheduled("target_kl")
         scales = batch.actor.factors(getattr(self.policy, "log_std", None), self.std_step_scale)

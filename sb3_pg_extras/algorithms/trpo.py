@@ -25,8 +25,8 @@ class TRPO(NaturalGradientAlgorithm):
     :param line_search_shrinking_factor: what a step that fails is multiplied by
     :param line_search_max_iter: the trials before the update is skipped
     :param n_critic_updates: the critic's passes over each batch. None takes 10, or fewer with over 80 envs.
-    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1. None takes 0.95, or less with many inputs
-        and Box actions.
+    :param gae_lambda: λ, from one-step errors at 0 to whole returns at 1. None takes 0.95; less with many inputs and
+        Box actions; 0.98 for a Discrete observation.
     :param normalize_advantage: whether to centre the advantages, and measure ``ent_coef`` against their spread
     :param target_kl: δ, the joint action's KL averaged over the batch; or a schedule. None takes more with more
         actions, and falls as updates are made.

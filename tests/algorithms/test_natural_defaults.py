@@ -21,6 +21,7 @@ def box(size):
         (box(17), box(6), (0.3, 0.92, 0.3, 0.375)),
         (box(105), box(8), (0.87, 0.77, 0.87, 0.375)),
         (box(5000), box(50), (3, 0.7, 1, 0.375)),
+        (spaces.Discrete(500), box(1), (0.03, 0.98, 0.3, 0.5)),
         (IMAGE, box(2), (0.1, 0.95, 0.3, 0.5)),
     ],
 )
@@ -42,15 +43,10 @@ def test_a_given_value_is_kept_and_a_given_kl_does_not_fall():
 
 
 def test_the_kl_halves_in_300_updates_and_has_a_floor():
-    limits = [default_target_kl(box(2), box(4), n_updates) for n_updates in (0, 300, 10**9)]
+    limits = [default_target_kl(box(4), n_updates) for n_updates in (0, 300, 10**9)]
     assert limits == pytest.approx([0.05, 0.025, 0.01])
-    cases = (
-        (box(2), box(100)),
-        (box(2), spaces.Discrete(5)),
-        (box(2), spaces.MultiBinary(4)),
-        (IMAGE, spaces.Discrete(5)),
-    )
-    assert [default_target_kl(*case, 0) for case in cases] == pytest.approx([0.1, 0.015, 0.03, 0.025])
+    actions = box(100), spaces.Discrete(5), spaces.MultiBinary(4)
+    assert [default_target_kl(space, 0) for space in actions] == pytest.approx([0.1, 0.025, 0.05])
 
 
 @each([NPG, TRPO])
