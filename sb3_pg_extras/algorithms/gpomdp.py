@@ -91,8 +91,7 @@ class GPOMDP(EpisodicAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         is_lstm = is_lstm_without_images(self.policy_class, self.observation_space)
-        passes = {"n_critic_updates": default_passes(self.n_envs, is_lstm)} if self.has_critic else {}
-        return super().default_sizes() | passes
+        return super().default_sizes() | {"n_critic_updates": default_passes(self.n_envs, is_lstm)}
 
     def check_arguments(self) -> None:
         super().check_arguments()

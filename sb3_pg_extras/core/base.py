@@ -451,9 +451,10 @@ class PolicyGradient(OnPolicyAlgorithm):
             no_direction = np.zeros(batch.actor.n_weights)
             direction = self._direction(batch) if self._can_learn_from(batch) else no_direction
             size = float(np.linalg.norm(direction))
-            step = self._blind_step(batch) or self.step(batch, direction if math.isfinite(size) else no_direction)
+            blind_step = self._blind_step(batch)
+            step = blind_step or self.step(batch, direction if math.isfinite(size) else no_direction)
             critic_logs = self.fit_critic(batch)
-            if step.moved and self._moves_statistics() and not is_first:
+            if step.moved and self._moves_statistics() and not (is_first or blind_step):
                 step = follow_observations(batch, step)
             if self._moves_scales() and not step.went_back:
                 measure_scales(self.policy, batch.observations, batch.sequences)

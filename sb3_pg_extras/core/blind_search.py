@@ -22,8 +22,9 @@ def is_blank_or_drawn(policy: Policy, memory: Mapping[str, Any]) -> bool:
     """Whether the policy chooses among actions by an output layer that nobody has trained or set."""
     if isinstance(policy.action_space, spaces.Box) or policy.tuning is not None or not policy.has_stock_head:
         return False
-    is_zero = not any(weights.any() for weights in policy.action_net.parameters())
-    return is_zero or checksum(policy.action_net) in (policy.built_head, memory.get("drawn_head"))
+    head = list(policy.action_net.parameters())
+    is_known = checksum(policy.action_net) in (policy.built_head, memory.get("drawn_head"))
+    return head[0].requires_grad and (is_known or not any(weights.any() for weights in head))
 
 
 def draw_output_layer(batch: Batch, rng: np.random.Generator) -> dict[str, Any]:

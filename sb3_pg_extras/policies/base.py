@@ -111,7 +111,7 @@ class PolicyAdditions(sb3.BasePolicy):
             self.set_scaler(self.scaler or ActionScaler(self.action_space))
         elif is_whole:
             self.set_scaler(None)
-        if is_whole:
+        if "mlp_extractor.value_net.0.weight" in state_dict:
             match_layer_norm(self, state_dict)  # type: ignore[arg-type]
         return super().load_state_dict(state_dict, strict, assign)
 
@@ -236,8 +236,8 @@ def _standardizer(mapping: InputMap, dtype: np.dtype) -> Callable[[Array], Array
 
 
 def checksum(module: nn.Module) -> int:
-    """A number that changes when the module's weights do."""
-    return zlib.crc32(b"".join(weights.numpy(force=True).tobytes() for weights in module.parameters()))
+    """A number that changes when the module's weights do, and not with their precision."""
+    return zlib.crc32(b"".join(weights.float().numpy(force=True).tobytes() for weights in module.parameters()))
 
 
 class MlpPolicy(sb3.ActorCriticPolicy, PolicyAdditions):

@@ -177,11 +177,11 @@ def no_scaling(patch):
     )
 
 
-def damped_natural_gradient():
-    """``(F + 0.1 I)⁻¹ g``, for means over the steps: the target of NPG, TRPO and NAC at their defaults."""
+def damped_natural_gradient(damping):
+    """``(F + ρI)⁻¹ g``, for means over the steps: the target of NPG, TRPO and NAC at their defaults."""
     fisher = per_step(exact.THETA, MDP.fisher(exact.THETA, horizon=5, discount_scores=False))
     gradient = per_step(exact.THETA, exact.GRADIENT_5_BOOTSTRAPPED_UNDISCOUNTED_SCORES)
-    return np.linalg.solve(fisher + 0.1 * np.eye(6), gradient.ravel()).reshape(3, 2)
+    return np.linalg.solve(fisher + damping * np.eye(6), gradient.ravel()).reshape(3, 2)
 
 
 def slopes(objective, theta):
@@ -292,9 +292,9 @@ CASES = {
     "fdpg-few-pairs-lqr": Case(lambda: on_lqr(FDPG, 1, differences="regression", n_delta=1, delta_std=0.01), NOISELESS, one_sided, 600),
     "enac-default-ridge": Case(lambda: on_table(ENAC, n_episodes=500), exact.LEAST_SQUARES_ENAC_5, no_regression),
     "enac-instrumented-default-ridge": Case(lambda: on_table(ENAC, n_episodes=500, regression="instrumented"), exact.NATURAL_GRADIENT_5, unweighted_scores),
-    "npg-default-damping": Case(lambda: on_table(NPG, **TRUE_V), damped_natural_gradient(), no_fisher),
-    "trpo-default-damping-sub-sampled": Case(lambda: on_table(TRPO, **TRUE_V, sub_sampling_factor=5), damped_natural_gradient(), no_fisher),
-    "nac-default-damping": Case(lambda: on_table(NAC, n_steps=500, gae_lambda=0), damped_natural_gradient(), no_bootstrap),
+    "npg-default-damping": Case(lambda: on_table(NPG, **TRUE_V), damped_natural_gradient(0.03), no_fisher),
+    "trpo-default-damping-sub-sampled": Case(lambda: on_table(TRPO, **TRUE_V, sub_sampling_factor=5), damped_natural_gradient(0.03), no_fisher),
+    "nac-default-damping": Case(lambda: on_table(NAC, n_steps=500, gae_lambda=0), damped_natural_gradient(0.1), no_bootstrap),
     "reinforce-scaled": Case(lambda: on_lqr(REINFORCE, n_episodes=200, **SCALED), exact.LQR_GRADIENT_20 * BY_SCALE, no_scaling),
     "gpomdp-scaled": Case(lambda: on_lqr(GPOMDP, n_episodes=104, **SCALED), exact.LQR_GRADIENT_20 * BY_SCALE, no_scaling),
     "enac-scaled": Case(lambda: on_lqr(ENAC, n_episodes=104, regression="time_variant", **ENAC_EXACT, **SCALED), exact.LQR_NATURAL_GRADIENT_20 / BY_SCALE, no_scaling),

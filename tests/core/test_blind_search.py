@@ -19,7 +19,7 @@ class Silent(Probe):
 
 
 @pytest.mark.parametrize("observations", [VECTOR, spaces.Discrete(7)])
-@pytest.mark.parametrize("policy", ["MlpPolicy", Subclassed])
+@pytest.mark.parametrize("policy", ["MlpPolicy", "LinearPolicy", Subclassed])
 @each(WITH_CRITIC)
 def test_each_batch_tries_a_new_policy_until_one_pays(cls, policy, observations):
     env, drawn = Silent(observations, spaces.Discrete(2), scale=0), []
@@ -34,9 +34,9 @@ def test_each_batch_tries_a_new_policy_until_one_pays(cls, policy, observations)
     assert not np.allclose(drawn[1], drawn[2], atol=0.1)
 
     env.scale = 1
-    paid = actor_weights(update(model))
+    assert np.linalg.norm(actor_weights(update(model)) - drawn[2]) < 0.3 * np.linalg.norm(drawn[2])
     env.scale = 0
-    assert logged(update(model), "train/is_random_policy") is None and np.allclose(paid, drawn[2], atol=0.2)
+    assert logged(update(model), "train/is_random_policy") is None
 
 
 @pytest.mark.parametrize("n_before", [0, 2])
@@ -46,6 +46,13 @@ def test_weights_that_the_user_has_set_are_kept(n_before):
         model.policy.action_net.bias[0] = 3
     head = model.policy.action_net.weight.clone()
     assert logged(update(model, 2), "train/skipped_update") == 1 and th.equal(model.policy.action_net.weight, head)
+
+
+def test_a_frozen_output_layer_is_kept_and_a_change_of_precision_is_no_edit():
+    frozen, precise = (small(TRPO, Silent(spaces.Discrete(7), scale=0)) for _ in range(2))
+    frozen.policy.action_net.requires_grad_(False)
+    precise.policy.double()
+    assert [logged(update(model, 2), "train/skipped_update") for model in (frozen, precise)] == [1, 0]
 
 
 def test_continuous_actions_are_left_to_their_noise():

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_pg_extras import NAC, PGPE, REINFORCE, TRPO, load
 from sb3_pg_extras.core.state import TrainingState
 from sb3_pg_extras.policies import LinearPolicy
-from tests.envs import Drift
+from tests.envs import Drift, Probe
 from tests.persistence.support import OBSERVATIONS, actions, entries
 from tests.support import ALL, each, small, state, update, vec
 
@@ -81,6 +81,7 @@ def test_streams_new_folders_and_dotted_names(tmp_path):
 MEMORIES = [
     (REINFORCE, {}, set()),
     (TRPO, {}, {"critic_target_moments", "saw_nothing"}),
+    (TRPO, {"env": Probe(scale=0)}, {"critic_target_moments", "saw_nothing", "drawn_head"}),
     (NAC, {"forgetting": 0.5}, {"lstd_system", "lstd_steps"}),
     (PGPE, {"n_delta": 1}, {"log_std_growth", "latest_pairs"}),
 ]
@@ -88,7 +89,7 @@ MEMORIES = [
 
 @pytest.mark.parametrize(("cls", "arguments", "memory"), MEMORIES)
 def test_the_zips_training_state_has_the_fields_that_the_manual_names(cls, arguments, memory, path):
-    update(small(cls, Drift(), seed=7, **arguments), 2).save(path)
+    update(small(cls, **{"env": Drift(), "seed": 7} | arguments), 2).save(path)
     saved = load_from_zip_file(path)[0]["training_state"]
     assert saved.pop("memory").keys() == memory
     assert saved == {"root_seed": 7, "n_rollouts": 2, "n_failures": 0}

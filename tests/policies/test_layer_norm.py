@@ -78,3 +78,9 @@ def test_weights_that_were_trained_without_it_take_it_away(tmp_path):
     ppo.save(tmp_path / "ppo")
     TRPO.warm_start(tmp_path / "ppo", BOX).save(tmp_path / "warm")
     th.testing.assert_close(outputs(load(tmp_path / "warm").policy, OBSERVATIONS), outputs(ppo.policy, OBSERVATIONS))
+
+
+def test_so_do_those_of_the_critic_alone():
+    theirs, ours = PPO("MlpPolicy", BOX, seed=0).policy, TRPO("MlpPolicy", BOX, normalize_observations=False).policy
+    ours.load_state_dict({name: entry for name, entry in theirs.state_dict().items() if "value" in name}, strict=False)
+    th.testing.assert_close(outputs(ours, OBSERVATIONS)[:, -1], outputs(theirs, OBSERVATIONS)[:, -1])

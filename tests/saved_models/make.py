@@ -10,15 +10,15 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_pg_extras import FDPG, GPOMDP, NAC, NPG, TRPO
 from sb3_pg_extras.persistence.migrations import FORMAT_VERSION
 from tests.envs import Drift
-from tests.support import ALL, small, update, vec
+from tests.support import ALL, outputs, small, update, vec
 
 OBSERVATIONS = np.array([[1, 3], [0.2, 7], [-0.5, 10]], np.float32)
 
 # Between them, the models use every kind of entry that a zip can hold.
 ARGUMENTS = {
-    GPOMDP: {"learning_rate": "lin_0.01"},
+    GPOMDP: {"learning_rate": "lin_0.01", "baseline": "value"},
     NAC: {"forgetting": 0.5},
-    TRPO: {"target_kl": LinearSchedule(0.02, 0.01, 1.0)},
+    TRPO: {"target_kl": LinearSchedule(0.02, 0.01, 1.0), "policy_kwargs": {"net_arch": [16]}},
     FDPG: {"policy": "LinearPolicy", "policy_kwargs": {"basis": "polynomial", "net_arch": []}},
 }
 
@@ -28,6 +28,8 @@ def summary(model):
     wrapper = model.get_vec_normalize_env()
     return {
         "actions": model.predict(OBSERVATIONS, deterministic=True)[0].ravel().tolist(),
+        "values": outputs(model.policy, OBSERVATIONS)[:, -1].tolist(),
+        "returns": model.learning_curve().returns.tolist(),
         "counters": [model.num_timesteps, model._n_updates],
         "vec_normalize": [] if wrapper is None else wrapper.obs_rms.mean.tolist(),
         "perturbation": np.ravel(model.noise_scale()).tolist() if hasattr(model, "noise_scale") else [],

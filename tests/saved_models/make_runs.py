@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
 
-from sb3_pg_extras import GPOMDP, TRPO
+from sb3_pg_extras import ENAC, GPOMDP, PGPE, TRPO
 from sb3_pg_extras.experiments import TrainOptions, evaluate, resolve_config, train
 from tests.support import Subclassed, small, update
 
@@ -30,6 +31,10 @@ def models():
     yield "gsde", small(TRPO, "Pendulum-v1", use_sde=True)
     yield "linear", small(TRPO, "Pendulum-v1", "LinearPolicy")
     yield "numpy_settings", small(TRPO, VecNormalize(make_vec_env("Pendulum-v1"), clip_obs=np.array([1.0, 1, 5])))
+    yield "lstm", small(TRPO, "Pendulum-v1", "MlpLstmPolicy", policy_kwargs={"net_arch": [4], "lstm_hidden_size": 3})
+    yield "gain", small(PGPE, "Pendulum-v1", "LinearPolicy", policy_kwargs={"gain": [0, -1, -0.1], "net_arch": []})
+    controller = {"controller": nn.Linear(3, 1), "bounds": {"bias": (-1, 1)}, "net_arch": []}
+    yield "controller", small(ENAC, "Pendulum-v1", "ControllerPolicy", n_episodes=2, policy_kwargs=controller)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ from tests.saved_models.make_runs import OBSERVATIONS, RUNS
 from tests.support import ALL, each, logged, update
 
 HERE = Path(__file__).parent
-released = pytest.mark.parametrize("version", [1])
+released = pytest.mark.parametrize("version", [1, 2])
+ODD_MODELS = [(version, name) for version in (1, 2) for name in ("subclass", "gsde", "linear", "numpy_settings")]
+ODD_MODELS += [(2, name) for name in ("lstm", "gain", "controller")]
 
 
 def expected_in(folder):
@@ -33,7 +35,8 @@ def test_it_loads(cls, version):
     model, expected = load(path, Drift()), expected_in(path.parent)[cls.__name__]
     assert type(model) is cls
     for name, found in summary(model).items():
-        assert found == pytest.approx(expected[name], rel=1e-5, abs=1e-6), name
+        if version > 1 or name not in ("values", "returns"):  # Format 1's summaries lack these.
+            assert found == pytest.approx(expected[name], rel=1e-5, abs=1e-6), name
     saved, loaded = load_from_zip_file(path, load_data=False)[1], model.get_parameters()
     weights = {name: loaded["policy"][name] for name in saved["policy"]}
     th.testing.assert_close(weights, dict(saved["policy"]), rtol=0, atol=0, check_dtype=False, check_device=False)
@@ -42,8 +45,7 @@ def test_it_loads(cls, version):
     assert logged(update(model), "train/skipped_update") == 0
 
 
-@released
-@pytest.mark.parametrize("name", ["subclass", "gsde", "linear", "numpy_settings"])
+@pytest.mark.parametrize(("version", "name"), ODD_MODELS)
 @pytest.mark.filterwarnings("ignore:This model was trained under VecNormalize")
 def test_it_keeps_its_actions_through_a_warm_start_and_another_save(name, version, tmp_path):
     path = HERE / f"format_{version}_runs" / name
@@ -78,3 +80,8 @@ def test_a_run_folder_scores_the_same_and_trains_on(name, version, tmp_path):
     if name != "stacked":
         on_raw_env = evaluate_policy(load(run.folder.final_model), make_vec_env("Pendulum-v1", seed=0), 1)[0]
         assert on_raw_env == pytest.approx(score)
+
+
+def test_trpo_of_format_1_goes_on_with_its_own_settings():
+    model = load(HERE / "format_1" / "TRPO")
+    assert (model.gamma, model.gae_lambda, model.cg_damping, model.std_step_scale) == (0.99, 0.95, 0.1, 1)

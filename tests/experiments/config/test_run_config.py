@@ -115,9 +115,9 @@ def test_a_key_outside_its_entry_is_reported(caplog):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_shipped_configs_are_found_and_valid(algo):
     path = shipped_config(algo)
-    assert str(path) in resolve_config(algo, "CartPole-v1").origin
+    assert read_yaml(path)
     for entry in read_yaml(path):
-        resolve_config(algo, "CartPole-v1", entry=entry)
+        assert str(path) in resolve_config(algo, "CartPole-v1", entry=entry).origin
 
 
 @pytest.mark.parametrize(

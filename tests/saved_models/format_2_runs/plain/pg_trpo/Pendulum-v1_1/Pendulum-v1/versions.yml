@@ -1,0 +1,12 @@
+ale-py: 0.12.1
+box2d: 2.3.10
+gymnasium: 1.4.0
+mujoco: 4.2.0
+numpy: 2.4.6
+platform: Linux-7.3.0-fc-v793-x86_64-with-glibc2.36
+python: 3.11.7
+sb3-contrib: 2.9.2
+sb3-pg-extras: 0.1.0
+scipy: 1.17.1
+stable-baselines3: 2.9.2
+torch: 2.13.0+cpu
