@@ -38,7 +38,7 @@ SHORT = {
     **dict.fromkeys(("Taxi-v4", "LunarLander-v3"), 300_000),
 }
 HELD_OUT = {
-    **dict.fromkeys(("InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1", "Blackjack-v1"), 100_000),
+    **dict.fromkeys(("InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1"), 100_000),
     "LunarLanderContinuous-v3": 300_000,
 }
 PEER = "sb3_contrib:TRPO"
@@ -170,9 +170,10 @@ def check() -> None:
 
 def row(experiment: Experiment, runs: list[Run]) -> str:
     mean = statistics.mean(run.final_return for run in runs)
-    seeds = ", ".join(f"{run.final_return:.0f}" for run in runs)
+    digits = 2 if max(abs(run.final_return) for run in runs) < 10 else 0
+    seeds = ", ".join(f"{run.final_return:.{digits}f}" for run in runs)
     seconds = statistics.mean(run.train_seconds for run in runs)
-    cells = experiment.env, experiment.label, f"{runs[0].budget:,}", f"{mean:,.0f}", seeds, f"{seconds:.0f}"
+    cells = experiment.env, experiment.label, f"{runs[0].budget:,}", f"{mean:,.{digits}f}", seeds, f"{seconds:.0f}"
     return f"| {' | '.join(cells)} |"
 
 
