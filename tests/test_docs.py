@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from sb3_pg_extras import TRPO
 from tests import doc_blocks
-from tests.envs import Drift
+from tests.envs import Drift, Probe
 from tests.support import ALL, small, update
 
 ROOT = Path(__file__).parent.parent
@@ -30,5 +31,6 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 
 def test_the_listed_train_keys_are_those_that_are_logged():
     logged = {key for cls in ALL for key in update(small(cls, Drift())).logger.name_to_value}
+    logged |= update(small(TRPO, Probe(scale=0))).logger.name_to_value.keys()
     listed = re.findall(r"`(train/\w+)`", (ROOT / "docs" / "logging.md").read_text(encoding="utf-8"))
     assert {key for key in logged if key.startswith("train/")} == set(listed)

@@ -105,6 +105,11 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
                 setattr(self, name, value)
         super()._setup_model()
 
+    def scheduled(self, name: str) -> float:
+        if name == "target_kl" and self.target_kl is None:
+            return default_target_kl(self.action_space, self._n_updates)
+        return super().scheduled(name)
+
     def _noise_share(self) -> float:
         return default_noise(self.action_space)
 
@@ -135,16 +140,12 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
-        if self.target_kl is None:
-            limit = default_target_kl(self.action_space, self._n_updates)
-        else:
-            limit = self.scheduled("target_kl")
         scales = batch.actor.factors(getattr(self.policy, "log_std", None), self.std_step_scale)
         # The damping is left out of the step's length, or the KL would fall short of ``target_kl``.
         return kl_step(
             batch,
             scales * direction,
-            limit,
+            self.scheduled("target_kl"),
             shrinking_factor=self.line_search_shrinking_factor,
             max_iter=self.line_search_max_iter,
             improves=improves,

@@ -33,7 +33,7 @@ def test_users_text_stays_text_in_the_recorded_command(sb3_pg):
         ("--gym-packages no_such_package", "check the spelling"),
         ("--conf-file missing.yml", "cannot read missing.yml"),
         ("--conf-file config.py", "write it as yaml"),
-        ("--entry CartPole-v2", "did you mean 'CartPole-v1'"),
+        ("--entry Hopper-v6", "did you mean 'Hopper-v5'"),
         ("--hyperparams gama:0.9", "did you mean 'gamma'"),
         ("--hyperparams gamma:2", "error: --hyperparams or pg_trpo on Steps-v0: gamma"),
         ("--env-kwargs lenght:3", "did you mean 'length'"),

@@ -49,7 +49,8 @@ def test_a_second_plot_on_the_same_axes_has_another_colour_and_joins_the_legend(
     ax = Figure().subplots()
     plot(RECORDED, ax=ax)
     plot([replace(run, algorithm="_b") for run in RECORDED], ax=ax)
-    assert ax.lines[0].get_color() != ax.lines[1].get_color() and texts(ax.get_legend().texts) == ["a", " _b"]
+    assert ax.lines[0].get_color() != ax.lines[1].get_color()
+    assert texts(ax.get_legend().texts) == ["a", "\N{ZERO WIDTH SPACE}_b"]
 
 
 def test_evaluation_curves_are_beside_the_training_ones_and_survive_the_csv():
