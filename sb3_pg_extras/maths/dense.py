@@ -27,6 +27,8 @@ RELU = Activation(lambda x: np.maximum(x, 0, out=x), lambda output: (output > 0)
 
 # A product with ones sums columns several times faster than ``sum`` does.
 _ones = functools.lru_cache(maxsize=4)(np.ones)
+# The maximum with an array of zeros is four times as fast as that with the number 0.
+_zeros = functools.lru_cache(maxsize=4)(np.zeros)
 
 Layer = tuple[Array, Array | None]
 #: From the gradient at a network's output to that at each layer's.
@@ -169,7 +171,7 @@ class NormedNet(DenseNet):
                 factors = ((np.vecdot(values, values) / len(weights) + self.epsilon) ** -0.5)[:, None]
                 values *= factors
                 norms.append((values, factors))
-                values = np.maximum(values, 0)
+                values = np.maximum(values, _zeros(values.shape, values.dtype))
             activations.append(values)
 
         def backward(at_output: Array) -> list[Array]:
