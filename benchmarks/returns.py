@@ -116,7 +116,7 @@ GROUPS = {
     ),
     ("short", "TRPO's defaults on short tasks"): at_defaults(SHORT),
     ("held_out", "TRPO's defaults on tasks that they were not tuned on"): at_defaults(HELD_OUT),
-    ("more", "TRPO with a config"): [
+    ("more", "TRPO with a config, in release 0.1.0"): [
         Experiment("pg_trpo", "Swimmer-v5"),
         Experiment(PEER, "Swimmer-v5"),
         Experiment("pg_trpo", "MountainCarContinuous-v0"),
