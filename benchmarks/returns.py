@@ -138,8 +138,8 @@ actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, o
 shipped config. sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`.
 
 Configs and [defaults](methods/trpo.md#defaults) were tuned on other seeds. But results on the reported seeds prompted
-further tuning of TRPO's defaults on Acrobot and Taxi, of FDPG on Swimmer, and of REINFORCE and TDActorCritic on
-Pendulum and Acrobot.
+further tuning of TRPO's defaults on Acrobot, Taxi and LunarLander, of FDPG on Swimmer, and of REINFORCE and
+TDActorCritic on Pendulum and Acrobot. LunarLander's runs vary most: a first KL of 0.015 scored 142 there.
 
 NPG has no rows, since it differs from TRPO only when a step fails to raise the surrogate.
 
