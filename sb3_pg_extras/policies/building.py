@@ -78,7 +78,7 @@ def build_policy(
 
 
 @th.no_grad()
-def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool, noise_share: float = 1.0) -> None:
+def scale_actions(policy: Policy, center: Any, scale: Any, has_own_std: bool, noise_share: float) -> None:
     """Centre and scale a new policy's actions, and start its exploration at a size that suits them.
 
     :param center: a number or one for each action; None takes it from the bounds

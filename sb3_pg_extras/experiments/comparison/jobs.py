@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.experiments.comparison.recording import EvaluationCurve, LearningCurve
+from sb3_pg_extras.experiments.comparison.recording import EvaluationCurve, TrainingCurve
 from sb3_pg_extras.experiments.comparison.results import Run, RunWithModel
 from sb3_pg_extras.experiments.comparison.software import software
 from sb3_pg_extras.experiments.config.hyperparams import without
@@ -70,7 +70,7 @@ def execute(job: Job) -> Run | RunWithModel:
         # SB3's own logger would leave a folder in the temporary directory for each run.
         model.set_logger(Logger(None, []))
         score = partial(_score, model, run.for_evaluation(), job.eval_episodes)
-        curve = LearningCurve(budget)
+        curve = TrainingCurve(budget)
         evaluations = EvaluationCurve(job.eval_freq, score, curve) if job.eval_freq else None
         model.learn(budget, callback=[curve, *callbacks, *([evaluations] if evaluations else [])])
         steps, seconds = int(model.num_timesteps), curve.seconds()

@@ -13,7 +13,7 @@ from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS
 from sb3_pg_extras.experiments.sb3_internals import resize_episode_window
 
 
-class LearningCurve(BaseCallback):
+class TrainingCurve(BaseCallback):
     """Record the mean return of the episodes that entered ``ep_info_buffer`` since the point before.
 
     Up to ``CURVE_POINTS`` points are spread over the budget. Each falls at the end of a rollout, because the episodes
@@ -84,7 +84,7 @@ class EvaluationCurve(BaseCallback):
     :param training: The run's learning curve, whose clock stands still meanwhile
     """
 
-    def __init__(self, eval_freq: int, score: Callable[[], float], training: LearningCurve) -> None:
+    def __init__(self, eval_freq: int, score: Callable[[], float], training: TrainingCurve) -> None:
         super().__init__()
         self.eval_freq, self.score, self.training = eval_freq, score, training
         self.points: list[list[float]] = []

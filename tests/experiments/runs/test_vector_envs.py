@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_pg_extras.collection.vector_infos import VectorInfos
 from sb3_pg_extras.experiments import close_env, evaluate, make_env, make_model, resolve_config, run_episodes, train
-from sb3_pg_extras.experiments.comparison.recording import LearningCurve
+from sb3_pg_extras.experiments.comparison.recording import TrainingCurve
 from sb3_pg_extras.experiments.runs import evaluation
 from tests.experiments.conftest import PPO, TRPO, header_of
 
@@ -70,7 +70,7 @@ def test_endless_native_episode_is_cut_off(monkeypatch):
 def test_curve_counts_every_episode_of_a_wide_step():
     config = config_of("Native-v0", "gymnasium", n_envs=300, n_steps=4)
     model = make_model(config, make_env(config))
-    model.learn(1, callback=(curve := LearningCurve(1)))
+    model.learn(1, callback=(curve := TrainingCurve(1)))
     assert [point[2] for point in curve.points] == [3.5]
 
 
