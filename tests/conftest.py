@@ -24,7 +24,7 @@ def device(request, monkeypatch):
     if not request.config.getoption("--cuda") or request.node.get_closest_marker("on_cpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     elif torch.cuda.is_available():
-        monkeypatch.setattr("sb3_pg_extras.core.base.prefers_cpu", lambda policy: False)
+        monkeypatch.setattr("sb3_pg_extras.core.building.prefers_cpu", lambda policy: False)
         # Convolutions would otherwise keep only three digits, and could not be compared with the CPU's.
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     else:

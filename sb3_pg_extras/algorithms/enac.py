@@ -14,6 +14,7 @@ from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, pair_seeds, share_pairs
 from sb3_pg_extras.core.annotations import Count, CountOrZero, NotNegative, PositiveSchedule, Rate, Share
 from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments, refuse_dense
+from sb3_pg_extras.core.collecting import env_position
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm, default_episodes
 from sb3_pg_extras.core.steps import Step, fixed_step, kl_step
 from sb3_pg_extras.maths import Array, compatible
@@ -118,7 +119,7 @@ class ENAC(EpisodicAlgorithm):
             return super().waves(actor, rng)
         episodes = share_pairs(self.n_episodes // 2, self.n_envs)
         plan = CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)
-        return [plan._replace(env_seeds=pair_seeds(episodes, self._position().seed, rng))]
+        return [plan._replace(env_seeds=pair_seeds(episodes, env_position(self).seed, rng))]
 
     def estimate(self, batch: Batch) -> Array:
         scores = batch.scores.episode_sums(batch.discounts, batch.bounds)

@@ -1,5 +1,6 @@
 """From a rollout into SB3's buffer, and from the buffer, as callbacks left it, into a batch."""
 
+import functools
 import zlib
 from typing import NamedTuple
 
@@ -114,14 +115,14 @@ def _add_advantages(buffer: RolloutBuffer, last_values: Array, dones: Array) -> 
     buffer.returns[:] = buffer.advantages + buffer.values
 
 
+def read_observations(buffer: RolloutBuffer) -> Observations:
+    """The batch's observations as the buffer now has them."""
+    return map_leaves(functools.partial(_rows_of, buffer), buffer.observations)
+
+
 def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Batch:
     """The batch as the buffer now has it."""
-    rollout = record.rollout
-
-    def flat(array: Array) -> Array:
-        # The buffer's ``get`` flattens all but the rewards, in place.
-        return array if buffer.generator_ready else _flat(array)
-
+    rollout, flat = record.rollout, functools.partial(_rows_of, buffer)
     fields = {name: flat(getattr(buffer, name)).astype(float).ravel() for name in ("advantages", "returns", "values")}
     rewards = _flat(buffer.rewards).astype(float)
     for name, field in {"rewards": rewards, **fields}.items():
@@ -132,7 +133,7 @@ def read_batch(buffer: RolloutBuffer, record: BufferRecord, actor: Actor) -> Bat
     for name in ("advantages", "returns"):
         if edit.any() and np.array_equal(fields[name], getattr(record, name)):
             fields[name] += discounted_sums(edit, buffer.gamma * buffer.gae_lambda, last_steps(bounds))
-    observations, actions = map_leaves(flat, buffer.observations), flat(buffer.actions)
+    observations, actions = read_observations(buffer), flat(buffer.actions)
     is_unchanged = record.checksum == _checksum(actor, observations, actions)
     scores = record.scores if is_unchanged else actor.at(observations, actions, rollout.mask_logits, rollout.sequences)
     return Batch(
@@ -163,6 +164,11 @@ def _checksum(actor: Actor, observations: Observations, actions: Array) -> int:
     for array in (*members(observations), actions.astype(float), *tensors):
         checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
     return checksum
+
+
+def _rows_of(buffer: RolloutBuffer, array: Array) -> Array:
+    """One of the buffer's fields, env after env. Its ``get`` does that in place, to all but the rewards."""
+    return array if buffer.generator_ready else _flat(array)
 
 
 def _flat(array: Array) -> Array:

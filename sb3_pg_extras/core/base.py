@@ -1,62 +1,49 @@
-"""The base class of every algorithm. Its sections: the method, the arguments, training, and saving."""
+"""The base class of every algorithm: what a user calls, and what SB3 calls in turn."""
 
 import copy
 import math
 import os
 import warnings
-from abc import abstractmethod
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_pg_extras.actors import blas_threads, make_actor, prefers_cpu
-from sb3_pg_extras.actors.base import Actor
-from sb3_pg_extras.actors.controller import require_derivatives
 from sb3_pg_extras.actors.predictor import Predictor
-from sb3_pg_extras.collection import vec_normalize as normalizing
-from sb3_pg_extras.collection.batch import Batch
-from sb3_pg_extras.collection.buffer import BufferRecord, fill_buffer, read_batch
-from sb3_pg_extras.collection.collector import Collector, EnvPosition
-from sb3_pg_extras.collection.envs import mask_reader, registered_id, try_to_seed
-from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
-from sb3_pg_extras.collection.remote import make_collector
-from sb3_pg_extras.collection.rollouts import concatenate
-from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
+from sb3_pg_extras.collection.plans import draw_seed
+from sb3_pg_extras.collection.vec_normalize import restore_statistics
 from sb3_pg_extras.collection.vector_envs import as_vec_env
-from sb3_pg_extras.core import annotations, arguments, tuning
+from sb3_pg_extras.core import annotations, arguments, building, collecting, envs, saved_state, statistics
 from sb3_pg_extras.core.annotations import ActionCenter, ActionScale, Count, Period, Rate, Seed, Share
 from sb3_pg_extras.core.arguments import PolicyName
-from sb3_pg_extras.core.callbacks import CallbackListener, RootCallback, StepProgressBar, give_masks_to_evaluations
-from sb3_pg_extras.core.curves import EpisodeLog, LearningCurve
+from sb3_pg_extras.core.callbacks import RootCallback, StepProgressBar, give_masks_to_evaluations
+from sb3_pg_extras.core.curves import LearningCurve
+from sb3_pg_extras.core.method import Method
 from sb3_pg_extras.core.schedules import value_at
-from sb3_pg_extras.core.state import LiveParts, RestorePoint, TrainingState, all_or_nothing, restore_attributes
-from sb3_pg_extras.core.statistics import follow_observations
-from sb3_pg_extras.core.steps import Step, adam_rate, optimizer_step
+from sb3_pg_extras.core.state import LiveParts, TrainingState, all_or_nothing, restore_attributes
+from sb3_pg_extras.core.update import update
 from sb3_pg_extras.export import checked_module, write_export
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.persistence import loading, saving
 from sb3_pg_extras.persistence.archive import Archive, Source
-from sb3_pg_extras.policies import POLICIES, ControllerPolicy, building, statistics
+from sb3_pg_extras.policies import POLICIES
 from sb3_pg_extras.policies.base import Policy
-from sb3_pg_extras.policies.effects import measure_scales
+from sb3_pg_extras.policies.building import check_policy
 from sb3_pg_extras.policies.spaces import Observations, check_supported, is_finite
-from sb3_pg_extras.policies.structure import has_usable_noise, uncompiled
+from sb3_pg_extras.policies.statistics import ignores_observations
+from sb3_pg_extras.policies.structure import uncompiled
 
 
-class PolicyGradient(OnPolicyAlgorithm):
+class PolicyGradient(Method):
     """A method says what to collect (``waves``), which way is uphill (``estimate``) and how far to go (``step``).
 
     A subclass sets its own arguments as attributes, and then calls this constructor, which checks them all.
@@ -86,101 +73,8 @@ class PolicyGradient(OnPolicyAlgorithm):
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict(POLICIES)
-    policy: Policy
-    policy_class: type[ActorCriticPolicy]
-    training_state: TrainingState
-    _restore_point: RestorePoint | None = None
 
-    #: The sizes that were left to :meth:`default_sizes`. ``load`` chooses them again, for the envs that it is given.
-    chosen_sizes: dict[str, int]
-    #: What the env was registered as, if that is known.
-    env_id: str | None = None
-    #: As yaml, the modules, keywords and wrappers that ``sb3-pg train`` made the env with.
-    env_config: str | None = None
-    #: The state of the env's ``VecNormalize`` in the zip that the model was loaded from.
-    vec_normalize: dict[str, Any] | None = None
-
-    # ---- The method ----
-
-    #: Whether ``estimate`` returns a natural gradient.
-    natural: ClassVar[bool] = False
-    #: Whether the method takes fixed-length rollouts, and so bootstraps at a time limit.
-    bootstraps: ClassVar[bool] = False
-    #: Whether the method fits the policy's value network.
-    has_critic: ClassVar[bool] = False
-    #: Whether the method differentiates the policy.
-    needs_scores: ClassVar[bool] = True
-    #: The spread that normalised observations first give the first hidden layers' sums. None keeps SB3's weights.
-    first_layer_size: ClassVar[float | None] = None
-    #: Whether a stock dense critic gets layer norm, unless the user has chosen ``activation_fn``.
-    critic_layer_norm: ClassVar[bool] = False
-
-    # Defaults for the methods whose constructors lack these arguments.
-    n_steps: Any = 1
-    gae_lambda, ent_coef = 1.0, 0.0
-    discount_scores = normalize_gradient = True
-    deterministic = common_random_numbers = False
-
-    @abstractmethod
-    def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
-        """What to collect for one batch: usually one plan."""
-
-    @abstractmethod
-    def estimate(self, batch: Batch) -> Array:
-        """The ascent direction, as a flat vector over the actor's weights, in the reward's own units."""
-
-    def step(self, batch: Batch, direction: Array) -> Step:
-        """The step rule: move the actor along a direction. By default ``policy.optimizer`` does it.
-
-        The direction is finite. It is all zeros when the batch has nothing to teach, and the actor must then stay.
-        """
-        return optimizer_step(batch.actor, direction, self.normalize_gradient)
-
-    def fit_critic(self, batch: Batch) -> dict[str, float]:
-        """Fit the critic, if the method has one, and return what to log."""
-        return {}
-
-    def default_sizes(self) -> dict[str, int]:
-        """What None stands for in the arguments that set the sizes of an update, with these envs."""
-        return {}
-
-    def default_learning_rate(self) -> float | None:
-        """What ``learning_rate=None`` stands for, once the policy is built."""
-        return adam_rate(make_actor(self.policy))
-
-    def _can_learn_from(self, batch: Batch) -> bool:
-        return batch.perturbations is not None or has_usable_noise(self.policy)
-
-    def _blind_step(self, batch: Batch) -> Step | None:
-        """A move to make in place of the step rule's, while no batch has had anything to teach."""
-        return None
-
-    def _moves_statistics(self) -> bool:
-        """A tuned gain keeps the first statistics, since the scales of its weights are measured in their units."""
-        is_gain = self.policy.tuning is not None and not isinstance(self.policy, ControllerPolicy)
-        return bool(self.normalize_observations) and not is_gain
-
-    def _moves_scales(self) -> bool:
-        return self.policy.tuning is not None
-
-    def _noise_share(self) -> float:
-        return 1.0
-
-    def _learns_std(self) -> bool:
-        return not self.deterministic
-
-    @property
-    def tunes_controller(self) -> bool:
-        """Whether the policy starts as a controller or a gain of the user's, for which some defaults differ."""
-        return building.starts_as_controller(self.policy_class, self.policy_kwargs)
-
-    def adaptive_step(self, batch: Batch, direction: Array, length: Array | float) -> Step:
-        """The step rule for tuning a controller: its first step has this length, in units of the scales."""
-        step, memory = tuning.adaptive_step(batch, direction, length, self.training_state.memory)
-        self.training_state = self.training_state.remembering(**memory)
-        return step
-
-    # ---- The arguments ----
+    # ---- Building ----
 
     def __init__(
         self,
@@ -206,7 +100,7 @@ class PolicyGradient(OnPolicyAlgorithm):
         **unknown: Any,
     ) -> None:
         arguments.refuse_unknown(type(self).__name__, unknown, self.argument_names() - unknown.keys())
-        building.check_policy(policy, self.policy_aliases)
+        check_policy(policy, self.policy_aliases)
         if env is not None:
             env = as_vec_env(maybe_make_env(env, verbose))
             check_supported(env.observation_space, env.action_space)
@@ -257,10 +151,6 @@ class PolicyGradient(OnPolicyAlgorithm):
         if self.use_sde and not self.bootstraps:
             raise ValueError(f"{type(self).__name__} does not take use_sde: it needs independent noise at each step")
 
-    def scheduled(self, name: str) -> float:
-        """The value now of an argument that takes a schedule."""
-        return value_at(name, getattr(self, name), self._current_progress_remaining)
-
     def _setup_lr_schedule(self) -> None:
         self.lr_schedule = self._learning_rate_at
 
@@ -269,61 +159,17 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         """Build the policy and the buffer. After a ``load``, the zip's entries are the model's attributes by now."""
-        entries = vars(self)
-        self.chosen_sizes = {name: size for name, size in self.default_sizes().items() if entries[name] is None}
-        entries.update(self.chosen_sizes)
+        building.choose_sizes(self)
         self.check_arguments()
-        if isinstance(entries.get("training_state"), dict):
-            self.training_state = TrainingState(**entries["training_state"])
-        self._live.position.ages = np.array(entries.pop("episode_ages", 0))
-        self._live.position.states = entries.pop("episode_states", None)
-        self._live.episodes = EpisodeLog(entries.pop("episode_log", None))
-        for name in ("ep_info_buffer", "ep_success_buffer"):
-            if entries[name] is not None:
-                entries[name] = deque(entries[name], maxlen=self._stats_window_size)
+        saved_state.take_up_entries(self)
         self.set_random_seed(self.seed)
-        self._build_policy()
-        self.policy.needs_masks = entries.pop("needs_masks", False)
-        self._note_env()
+        building.add_policy(self)
+        self.policy.needs_masks = vars(self).pop("needs_masks", False)
+        envs.note_env(self)
         if self.learning_rate is None:
             self.learning_rate = self.default_learning_rate()
         self._setup_lr_schedule()
-        if self.rollout_buffer_class is None:
-            is_dict = isinstance(self.observation_space, spaces.Dict)
-            self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
-        sizes: Any = {"gamma": self.gamma, "gae_lambda": self.gae_lambda, "n_envs": self.n_envs, "device": self.device}
-        self.rollout_buffer = self.rollout_buffer_class(
-            self.n_steps, self.observation_space, self.action_space, **sizes, **self.rollout_buffer_kwargs
-        )
-
-    def _build_policy(self) -> None:
-        policy = self.policy = building.build_policy(
-            self.policy_class, self.observation_space, self.action_space, self.use_sde, self.policy_kwargs
-        )
-        has_own_std = "log_std_init" in self.policy_kwargs
-        building.scale_actions(policy, self.action_center, self.action_scale, has_own_std, self._noise_share())
-        if self.critic_layer_norm and "activation_fn" not in self.policy_kwargs:
-            building.normalize_critic(policy)
-        # A trained model's statistics come with its weights, whatever the env that it is loaded onto.
-        done_elsewhere = [] if self.training_state.n_rollouts else normalizing.normalized_members(self.env)
-        if policy.tuning is not None:
-            self._prepare_tuning()
-        building.normalize_observations(policy, self.normalize_observations, done_elsewhere, self.first_layer_size)
-        self.normalize_observations = policy.normalizer is not None
-        if self._live.chooses_device and prefers_cpu(policy):
-            self.device = th.device("cpu")
-        policy.to(self.device)
-
-    def _prepare_tuning(self) -> None:
-        assert self.policy.tuning is not None
-        self.policy.tuning.refuse_out_of_bounds()
-        self.policy.tuning.learns_std = self._learns_std()
-        # The user may go on to change the module or the arrays, and a saved model is rebuilt from these.
-        self.policy_kwargs = copy.deepcopy(self.policy_kwargs)
-        # Only a critic has any use for normalised observations here.
-        self.normalize_observations = (self.bootstraps or self.has_critic) and self.normalize_observations
-        if self.needs_scores and isinstance(self.policy, ControllerPolicy):
-            require_derivatives(self.policy, type(self).__name__)
+        building.add_buffer(self)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model's own random numbers, the env, and, as SB3 does, the global generators."""
@@ -338,28 +184,14 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return OnPolicyAlgorithm._wrap_env(as_vec_env(env), verbose, monitor_wrapper)
+        return Method._wrap_env(as_vec_env(env), verbose, monitor_wrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
-        env, own = self._wrap_env(env, self.verbose), self._vec_normalize_statistics()
-        has_wrapper = normalizing.has_vec_normalize(env)
-        self._live.may_get_raw_observations &= not has_wrapper
-        if own is not None and (self.env is None or self._live.displaced_statistics or not has_wrapper):
-            env = normalizing.with_statistics(env, own)
-        super().set_env(env, force_reset)
-        self._note_env()
+        super().set_env(envs.with_own_statistics(self, self._wrap_env(env, self.verbose)), force_reset)
+        envs.note_env(self)
 
-    def _note_env(self) -> None:
-        if self.env is not None:
-            if self.policy.tuning is not None and normalizing.normalized_members(self.env):
-                raise ValueError(
-                    "A controller or a gain works in the env's own units, and VecNormalize would change them: give "
-                    "it norm_obs=False, or remove it"
-                )
-            self.env_id, self.env_config = registered_id(self.env, self.env_id), None
-            self.policy.needs_masks = self.policy.needs_masks and mask_reader(self.env) is not None
-            self._live.displaced_statistics = normalizing.displaced_statistics(self.env)
+    # ---- Acting and training ----
 
     def predict(
         self,
@@ -385,8 +217,6 @@ class PolicyGradient(OnPolicyAlgorithm):
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
 
-    # ---- Training ----
-
     def learn(
         self,
         total_timesteps: int | None = None,
@@ -403,12 +233,12 @@ class PolicyGradient(OnPolicyAlgorithm):
         if total_timesteps is None:
             total_timesteps = max(100_000, 5_000 * self.n_envs)
         grad_enabled, given_policy = th.is_grad_enabled(), self.policy
-        self._ready_env()
+        envs.get_ready(self)
         try:
             name = tb_log_name or type(self).__name__
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         except BaseException as error:
-            self._roll_back(is_failure=isinstance(error, Exception))
+            collecting.roll_back(self, is_failure=isinstance(error, Exception))
             th.set_grad_enabled(grad_enabled)  # Ctrl-C can land on the way out of a ``no_grad`` block.
             raise
         finally:
@@ -427,54 +257,18 @@ class PolicyGradient(OnPolicyAlgorithm):
         callback.update_locals({"env": env, "rollout_buffer": rollout_buffer, "n_rollout_steps": n_rollout_steps})
         # SB3 reads its schedules after the rollout. Here it is before, so that the last update is not made at zero.
         super()._update_current_progress_remaining(self.num_timesteps if self._n_updates else 0, self._total_timesteps)
-        is_complete = self._collect_with_callback(callback, rollout_buffer)
-        if is_complete and self._awaits_statistics() and not statistics.ignores_observations(self.policy):
+        is_complete = collecting.collect_for_update(self, callback, rollout_buffer)
+        if is_complete and statistics.awaits_statistics(self) and not ignores_observations(self.policy):
             # The first statistics change the actions of a policy that already reads its observations, as under gSDE.
             # It cannot learn from the batch that gave them, so another is collected.
             with all_or_nothing(self):
-                statistics.set_first_statistics(self.policy, self._batch().observations)
-            return self._collect_with_callback(callback, rollout_buffer)
+                statistics.take_first_statistics(self)
+            return collecting.collect_for_update(self, callback, rollout_buffer)
         return is_complete
 
     def train(self) -> None:
         """One update from the rollout buffer: estimate a direction, step along it, and fit the critic."""
-        with all_or_nothing(self), blas_threads(self.policy):
-            if is_first := self._awaits_statistics():
-                statistics.set_first_statistics(self.policy, self._batch().observations)
-            if self.learning_rate is not None:
-                self._update_learning_rate(self.policy.optimizer)
-            batch = self._batch()
-            # Perturbations were drawn in units of the present scales, so those must stay until the step is taken.
-            if batch.perturbations is None and self.policy.tuning is not None and not self.policy.tuning.is_measured:
-                measure_scales(self.policy, batch.observations, batch.sequences)
-                batch = self._batch()
-            no_direction = np.zeros(batch.actor.n_weights)
-            direction = self._direction(batch) if self._can_learn_from(batch) else no_direction
-            size = float(np.linalg.norm(direction))
-            blind_step = self._blind_step(batch)
-            step = blind_step or self.step(batch, direction if math.isfinite(size) else no_direction)
-            critic_logs = self.fit_critic(batch)
-            if step.moved and self._moves_statistics() and not (is_first or blind_step):
-                step = follow_observations(batch, step)
-            if self._moves_scales() and not step.went_back:
-                measure_scales(self.policy, batch.observations, batch.sequences)
-            self._n_updates += 1
-            self.training_state, self._restore_point = replace(self.training_state, n_failures=0), None
-        self._log(batch, {"gradient_norm": size, "skipped_update": float(not step.moved)} | step.logs | critic_logs)
-
-    def _direction(self, batch: Batch) -> Array:
-        state = self.training_state
-
-        def estimate(batch: Batch) -> Array:
-            self.training_state = state  # An estimate may add the batch to the memory, which must happen only once.
-            direction = np.asarray(self.estimate(batch))
-            if direction.shape != (batch.actor.n_weights,):
-                raise ValueError(f"estimate() must return {batch.actor.n_weights} numbers, not {direction.shape}")
-            return direction
-
-        if self.policy.tuning is None:
-            return estimate(batch)
-        return tuning.within_bounds(batch, estimate(batch), estimate if self.natural else None)
+        update(self)
 
     def estimate_gradient(self) -> dict[str, Array]:
         """Collect one fresh batch and return the method's ascent direction, before any step rule.
@@ -485,11 +279,9 @@ class PolicyGradient(OnPolicyAlgorithm):
         """
         if self._live.is_collecting:
             raise RuntimeError("estimate_gradient() would cut into this rollout: call it from on_rollout_start")
-        attributes, env = dict(vars(self)), self._ready_env()
+        attributes = dict(vars(self))
         try:
-            with normalizing.frozen_statistics(env):
-                self._collect(self.rollout_buffer, self._live.probe_stream)
-            batch = self._batch()
+            batch = collecting.collect_probe(self)
             return batch.actor.named_direction(self.estimate(batch), self.natural)
         except BaseException:
             self._last_obs = None
@@ -498,124 +290,18 @@ class PolicyGradient(OnPolicyAlgorithm):
             env_position = {"_last_obs": self._last_obs, "_last_episode_starts": self._last_episode_starts}
             restore_attributes(self, attributes | env_position)
 
-    def _collect_with_callback(self, callback: BaseCallback, buffer: RolloutBuffer) -> bool:
-        """One rollout as callbacks see it. False means that one of them has stopped training."""
-        self._restore_point = RestorePoint(self.training_state, self.num_timesteps, self._vec_normalize_statistics())
-        buffer.reset()
-        self._live.record = None
-        callback.on_rollout_start()
-        self._live.is_collecting = True
-        listener = CallbackListener(self, callback, self._position())
-        record = self._collect(buffer, self.training_state.random_stream("actions"), listener)
-        if record is None:
-            self._restore_point = None
-        else:
-            self.training_state = replace(self.training_state, n_rollouts=self.training_state.n_rollouts + 1)
-            listener.on_rollout_end(record)
-        self._live.is_collecting = False
-        return record is not None
-
-    def _collect(
-        self, buffer: RolloutBuffer, rng: np.random.Generator, listener: CallbackListener | None = None
-    ) -> BufferRecord | None:
-        """Have the collector follow the method's plans, and fill the buffer, unless the listener stops it."""
-        self.policy.set_training_mode(False)
-        actor, position, parts = make_actor(self.policy), self._position(), []
-        for plan in self.waves(actor, rng):
-            part = self._collector().collect(plan, actor, position, listener)
-            self._follow(position)
-            if part is None:
-                return None
-            parts.append(part)
-        rollout = concatenate(parts)
-        self.policy.needs_masks = rollout.mask_logits is not None
-        n_columns = None if plan.n_steps is None or self._collector().reset_steps else self.n_envs
-        buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
-        with blas_threads(self.policy):
-            self._live.record = fill_buffer(buffer, plan, rollout, n_columns, actor, self.has_critic)
-        return self._live.record
-
-    def _collector(self) -> Collector:
-        assert self.env is not None
-        if self._live.collector is None or self._live.collector.env is not self.env:
-            self._live.collector = make_collector(self.env)
-        return self._live.collector
-
-    def _position(self) -> EnvPosition:
-        """Where the envs stand. SB3 keeps that in ``_last_obs``, and sets it to None to ask for a reset."""
-        position = self._live.position
-        position.observations, position.n_steps = self._last_obs, self.num_timesteps
-        if self._last_obs is None:
-            position.ages, position.seed = np.zeros(self.n_envs, dtype=int), None
-        else:
-            position.ages = np.where(self._last_episode_starts, 0, position.ages)  # type: ignore[arg-type]
-        return position
-
-    def _follow(self, position: EnvPosition) -> None:
-        self._last_obs, self.num_timesteps = position.observations, position.n_steps
-        self._last_episode_starts = position.ages == 0
-
-    def _batch(self) -> Batch:
-        if self._live.record is None:
-            raise RuntimeError("There is no batch to learn from: call learn(), or collect_rollouts() first")
-        return read_batch(self.rollout_buffer, self._live.record, make_actor(self.policy))
-
-    def _awaits_statistics(self) -> bool:
-        return bool(self.normalize_observations) and statistics.awaits_statistics(self.policy)
-
-    def _log(self, batch: Batch, logs: dict[str, float]) -> None:
-        if batch.perturbations is None:
-            logs["entropy_loss"] = -float(batch.scores.entropy().mean())
-        if hasattr(self.policy, "log_std") and not self.deterministic:
-            logs["std"] = self.policy.log_std.exp().mean().item()
-        for name, value in logs.items():
-            self.logger.record(f"train/{name}", value)
-        for name, value in tuning.parameter_logs(self.policy).items():
-            # SB3's printed table cuts long names short, and raises an error if two of them then look alike.
-            self.logger.record(f"controller/{name}", value, exclude=("stdout", "log") if len(name) > 33 else None)
-        self.logger.record("train/back_end", batch.actor.back_end, exclude="tensorboard")
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-
-    def _roll_back(self, is_failure: bool) -> None:
-        """Forget a rollout that was broken off. The env may be anywhere, so the next rollout resets it."""
-        if (point := self._restore_point) is not None:
-            self.training_state, self.num_timesteps = point.training_state, point.num_timesteps
-            normalizing.restore_statistics(self.env, point.vec_normalize)
-        self.training_state = replace(self.training_state, n_failures=self.training_state.n_failures + is_failure)
-        self._restore_point, self._last_obs, self._live.is_collecting = None, None, False
-
-    def _ready_env(self) -> VecEnv:
-        if self.env is None:
-            raise ValueError("This model has no env: load it with env=..., or call set_env")
-        self.policy = uncompiled(self.policy)
-        if not isinstance(self.policy, Policy):
-            raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
-        if self._live.displaced_statistics:
-            normalizing.with_statistics(self.env, self._live.displaced_statistics)
-            self._live.displaced_statistics, self._last_obs = normalizing.displaced_statistics(self.env), None
-        if self._last_obs is None:
-            drop_unread_replies(self.env)
-        return self.env
-
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
     ) -> tuple[int, BaseCallback]:
         """SB3 resets the env here, unless training goes on from ``_last_obs``."""
         if reset_num_timesteps or self._last_obs is None:
-            position, state = self._position(), self.training_state
-            position.seed = draw_seed(state.random_stream("env")) if self.common_random_numbers else None
-            if state.n_rollouts and not reset_num_timesteps:
-                self._collector().reset(position, position.seed)
-                self._follow(position)
-            elif position.seed is not None:
-                try_to_seed(self._collector().env, position.seed)
-                position.is_seeded = True
-        before = self._vec_normalize_statistics()
+            collecting.prepare_reset(self, is_new_run=reset_num_timesteps)
+        before = envs.vec_normalize_statistics(self)
         setup = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._live.episodes.start(self.num_timesteps)
         if before is not None and not is_finite(self._last_obs):
             # The rollout will report this NaN, which must not stay in the wrapper's statistics.
-            normalizing.restore_statistics(self.env, before)
+            restore_statistics(self.env, before)
         return setup
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
@@ -625,7 +311,7 @@ class PolicyGradient(OnPolicyAlgorithm):
             given.init_callback(self)
         root = RootCallback([given])
         root.model, root.is_empty = self, callback is None and not progress_bar
-        give_masks_to_evaluations(root, self._collector().env)
+        give_masks_to_evaluations(root, collecting.collector_of(self).env)
         return root
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
@@ -635,20 +321,9 @@ class PolicyGradient(OnPolicyAlgorithm):
 
     def save(self, path: Source, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, and atomic. In the middle of a rollout it saves the last complete update, counters included."""
-        complete, saved = self._restore_point or self, copy.copy(self)
         schedules = [name for name, note in self.argument_annotations().items() if annotations.takes_schedule(note)]
-        vars(saved).update(
-            saving.class_entries(self, schedules),
-            training_state=vars(complete.training_state),
-            num_timesteps=complete.num_timesteps,
-            episode_ages=self._live.position.ages.tolist(),
-            episode_states=np.asarray(self._live.position.states).tolist(),
-            episode_log=self._live.episodes.rows(complete.num_timesteps),
-            needs_masks=self.policy.needs_masks,
-            vec_normalize=self._vec_normalize_statistics(),
-            env_id=self.env_id,
-            env_config=self.env_config,
-        )
+        saved = copy.copy(self)
+        vars(saved).update(saving.class_entries(self, schedules) | saved_state.state_entries(self))
         saving.write_zip(saved, path, exclude, include)
 
     def as_module(self) -> th.nn.Module:
@@ -657,22 +332,17 @@ class PolicyGradient(OnPolicyAlgorithm):
         It takes a batch of the env's raw observations, even under ``VecNormalize``, and is checked against ``predict``.
         With memory, ``module(observations, states, action_masks=None)`` gives the actions and the next states.
         """
-        return checked_module(self, self._vec_normalize_statistics())
+        return checked_module(self, envs.vec_normalize_statistics(self))
 
     def export(self, path: str | os.PathLike) -> None:
         """Write the deterministic actor to a ``.onnx``, ``.pt2`` or ``.npz`` file, for raw observations in any batch.
 
         The file's contents are run and compared with ``predict`` first. If they differ, a ValueError says why.
         """
-        write_export(self, self._vec_normalize_statistics(), path)
+        write_export(self, envs.vec_normalize_statistics(self), path)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "lr_schedule", "_live", "_restore_point"]
-
-    def _vec_normalize_statistics(self) -> dict[str, Any] | None:
-        if (wrapper := self.get_vec_normalize_env()) is None:
-            return self.vec_normalize
-        return self._live.displaced_statistics or normalizing.read_statistics(wrapper)
 
     @classmethod
     def load(

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_pg_extras.collection.buffer import BufferRecord
 from sb3_pg_extras.collection.collector import EnvPosition
 from sb3_pg_extras.collection.envs import mask_reader
+from sb3_pg_extras.core.method import Method
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.policies.masks import masked_distribution
 from sb3_pg_extras.policies.spaces import Observations
@@ -94,7 +95,7 @@ class StepProgressBar(ProgressBarCallback):
 class CallbackListener:
     """Passes a rollout on to a callback, and keeps the model's counters as SB3's own loop would meanwhile."""
 
-    def __init__(self, model: Any, callback: BaseCallback, position: EnvPosition) -> None:
+    def __init__(self, model: Method, callback: BaseCallback, position: EnvPosition) -> None:
         self.model, self.callback, self.position = model, callback, position
         self.hears_steps = not getattr(callback, "is_empty", False)
         self.first_step, self.n_steps = position.n_steps, 0

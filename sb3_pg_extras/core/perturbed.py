@@ -15,6 +15,7 @@ from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, NoiseKind, Perturbations, draw_seed, pair_seeds, share_pairs
 from sb3_pg_extras.collection.vec_normalize import normalized_members
 from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.collecting import env_position
 from sb3_pg_extras.core.episodic import default_episodes
 from sb3_pg_extras.core.tuning import stride
 from sb3_pg_extras.maths import Array
@@ -110,7 +111,7 @@ class PerturbationAlgorithm(PolicyGradient):
         n_pairs = int(perturbed.sum()) if self.noise_kind() == "coordinate" else self.n_delta
         episodes, seeds = share_pairs(n_pairs, self.n_envs), []
         if self.common_random_numbers:
-            seeds = pair_seeds(episodes, self._position().seed, rng)
+            seeds = pair_seeds(episodes, env_position(self).seed, rng)
         pairs = Perturbations(
             self.noise_kind(), draw_seed(rng), range(n_pairs), self.noise_scale(), perturbed, self.deterministic
         )
@@ -133,13 +134,11 @@ class PerturbationAlgorithm(PolicyGradient):
         room = (actor.high - actor.low) / 2 / np.maximum(np.abs(noise).max(axis=0), 1)
         return replace(pairs, given=noise, scale=np.minimum(pairs.scale, room), bounds=(actor.low, actor.high))
 
-    def train(self) -> None:
+    def _log_batch(self, batch: Batch) -> None:
+        """The entropy says nothing about these episodes. What matters is whether each pair's started alike."""
         # VecNormalize's statistics move between the two episodes of a pair, so there equal starts look different.
-        if self.common_random_numbers and not normalized_members(self.env):
-            self._report_shared_starts(self._batch())
-        super().train()
-
-    def _report_shared_starts(self, batch: Batch) -> None:
+        if not self.common_random_numbers or normalized_members(self.env):
+            return
         starts = take(batch.observations, batch.bounds[:-1])
         pairs = [_in_pairs(batch, member.reshape(len(member), -1)) for member in members(starts)]
         shared = np.all([(pair[:, 0] == pair[:, 1]).all(axis=1) for pair in pairs], axis=0)

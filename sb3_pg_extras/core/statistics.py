@@ -1,11 +1,23 @@
-"""The part of an update that moves the policy's observation statistics."""
+"""The parts of training that set and move the policy's observation statistics."""
 
 import math
 
 from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.collection.batch import Batch
+from sb3_pg_extras.collection.buffer import read_observations
+from sb3_pg_extras.core.method import Method
 from sb3_pg_extras.core.steps import Step
-from sb3_pg_extras.policies.statistics import update_statistics
+from sb3_pg_extras.policies import statistics
+
+
+def awaits_statistics(model: Method) -> bool:
+    """Whether the next batch will give the policy its first statistics."""
+    return bool(model.normalize_observations) and statistics.awaits_statistics(model.policy)
+
+
+def take_first_statistics(model: Method) -> None:
+    """Set them from the rollout that is in the buffer."""
+    statistics.set_first_statistics(model.policy, read_observations(model.rollout_buffer))
 
 
 def follow_observations(batch: Batch, step: Step) -> Step:
@@ -26,5 +38,5 @@ def follow_observations(batch: Batch, step: Step) -> Step:
             logs["kl_divergence_loss"] = kl
         return kl <= step.kl_limit
 
-    update_statistics(policy, batch.observations, is_in_trust_region)
+    statistics.update_statistics(policy, batch.observations, is_in_trust_region)
     return step._replace(logs=logs)

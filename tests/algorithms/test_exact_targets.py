@@ -110,7 +110,7 @@ def pad_with_ones(patch):
 
 def bootstrap_whole_episodes(patch):
     patch.setattr(
-        "sb3_pg_extras.core.base.fill_buffer",
+        "sb3_pg_extras.core.collecting.fill_buffer",
         lambda buffer, plan, *rest: fill_buffer(buffer, plan._replace(n_steps=1), *rest)._replace(plan=plan),
     )
 

@@ -1,0 +1,59 @@
+"""What a model notes of its env, and whose ``VecNormalize`` statistics that env should have."""
+
+from typing import Any
+
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pg_extras.collection import vec_normalize as normalizing
+from sb3_pg_extras.collection.envs import mask_reader, registered_id
+from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
+from sb3_pg_extras.core.method import Method
+from sb3_pg_extras.policies.base import Policy
+from sb3_pg_extras.policies.structure import uncompiled
+
+
+def vec_normalize_statistics(model: Method) -> dict[str, Any] | None:
+    """The model's own, even if it has no env, or another model's have been written over them."""
+    if (wrapper := model.get_vec_normalize_env()) is None:
+        return model.vec_normalize
+    return model._live.displaced_statistics or normalizing.read_statistics(wrapper)
+
+
+def with_own_statistics(model: Method, env: VecEnv) -> VecEnv:
+    """The env for ``set_env``, with the model's statistics in its wrapper, which is added if it has none.
+
+    A model that only changes from one wrapper to another takes the new one as it is, as in SB3.
+    """
+    own, has_wrapper = vec_normalize_statistics(model), normalizing.has_vec_normalize(env)
+    model._live.may_get_raw_observations &= not has_wrapper
+    if own is not None and (model.env is None or model._live.displaced_statistics or not has_wrapper):
+        return normalizing.with_statistics(env, own)
+    return env
+
+
+def note_env(model: Method) -> None:
+    """Take note of the env that a model has just been given, if it has one."""
+    if model.env is not None:
+        if model.policy.tuning is not None and normalizing.normalized_members(model.env):
+            raise ValueError(
+                "A controller or a gain works in the env's own units, and VecNormalize would change them: give "
+                "it norm_obs=False, or remove it"
+            )
+        model.env_id, model.env_config = registered_id(model.env, model.env_id), None
+        model.policy.needs_masks = model.policy.needs_masks and mask_reader(model.env) is not None
+        model._live.displaced_statistics = normalizing.displaced_statistics(model.env)
+
+
+def get_ready(model: Method) -> VecEnv:
+    """The env, once it and the policy are fit to collect, whatever has been done to them since the last rollout."""
+    if model.env is None:
+        raise ValueError("This model has no env: load it with env=..., or call set_env")
+    model.policy = uncompiled(model.policy)
+    if not isinstance(model.policy, Policy):
+        raise ValueError("model.policy was replaced by another library's: use warm_start, or load_state_dict")
+    if model._live.displaced_statistics:
+        normalizing.with_statistics(model.env, model._live.displaced_statistics)
+        model._live.displaced_statistics, model._last_obs = normalizing.displaced_statistics(model.env), None
+    if model._last_obs is None:
+        drop_unread_replies(model.env)
+    return model.env
