@@ -120,9 +120,10 @@ class Normalizer(nn.Module):
         before = Moments(float(self.count), self.read("mean"), self.read("std"))
         low, high = present.low.copy(), present.high.copy()
         if (unknown := ~self._varies(before.std, before.mean)).any():
-            low[unknown], high[unknown] = typical_range(rows[:, unknown], clip_obs)
+            low[unknown], high[unknown] = _range_of_readings(rows[:, unknown], clip_obs)
         # A user's own features extractor may take NaN for "no reading", which says nothing about the input.
-        count, mean, std = merge_moments(before, np.clip(np.where(np.isnan(rows), before.mean, rows), low, high))
+        usual = before.mean if before.size else (low + high) / 2
+        count, mean, std = merge_moments(before, np.clip(np.where(np.isnan(rows), usual, rows), low, high))
         self.write(count=count, mean=mean, std=std)
 
         shift = mean if self.center else present.shift
@@ -143,6 +144,15 @@ class Normalizer(nn.Module):
             added |= {"clipped": th.zeros_like(mean), "active": th.ones_like(mean)}
             state_dict.update({prefix + name: values for name, values in added.items()})
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _range_of_readings(rows: Array, n_deviations: float) -> tuple[Array, Array]:
+    """The typical range of each column's finite values, or that of 0 if it has none."""
+    is_read = np.isfinite(rows)
+    low, high = typical_range(np.where(is_read, rows, 0), n_deviations)
+    for column in np.flatnonzero(is_read.any(axis=0) & ~is_read.all(axis=0)):
+        low[column], high[column] = typical_range(rows[is_read[:, column], column], n_deviations)
+    return low, high
 
 
 def _rounding(space: spaces.Space) -> float:

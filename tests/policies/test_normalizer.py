@@ -1,5 +1,6 @@
 """Which observations are normalised, and what the user's own code sees of them."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -115,3 +116,20 @@ def test_weights_that_come_without_statistics_see_raw_observations(strict):
 def test_images_that_are_already_scaled_are_not_normalised():
     env = Probe(spaces.Box(0, 1, (1, 36, 36), np.float32))
     assert TRPO("CnnPolicy", env, n_steps=8, policy_kwargs={"normalize_images": False}).policy.normalizer is None
+
+
+@pytest.mark.parametrize("missing", [np.nan, np.inf])
+def test_an_input_that_is_mostly_missing_is_normalised_by_its_readings(missing):
+    class Filling(Recorder):
+        def forward(self, observations):
+            return super().forward(observations).nan_to_num(0, 0, 0)
+
+    # Of the eight times in an episode, only 3, 4 and 5 are read.
+    env = gym.wrappers.TransformObservation(Drift(), lambda obs: np.where(obs > 5, missing, obs), None)
+    model = small(ENAC, env, normalize_observations=True, policy_kwargs={"features_extractor_class": Filling})
+    update(model).predict(np.float32([[1, 3], [1, 5]]))
+    low, high = model.policy.features_extractor.latest[:, 1].tolist()
+    assert low < high
+    if np.isnan(missing):
+        # The others count as the median, so the mean is 4 and the variance 2/8.
+        assert (low, high) == pytest.approx((-2, 2))
