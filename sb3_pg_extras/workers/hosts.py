@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import queue
 import signal
@@ -66,7 +67,7 @@ class LocalHost:
         message: bytes | None = b""
         while not message:  # An empty message is a sign of progress.
             try:
-                message = self._messages.get(timeout=patience)
+                message = self._messages.get(timeout=None if math.isinf(patience) else patience)
             except queue.Empty:
                 raise WorkerLost(f"made no progress for {patience:g} seconds") from None
             if message is None:

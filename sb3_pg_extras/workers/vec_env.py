@@ -26,7 +26,7 @@ class WorkerVecEnv(RemoteEnvs):
     :param n_workers: None takes one for each core, or each of the scheduler's workers, and at most one for each env
     :param scheduler: the address of a Dask scheduler, or a ``distributed.Client``. None starts local processes.
     :param timeout: the seconds without an env step after which a worker counts as hung. Starting may take ten times
-        as long.
+        as long. ``math.inf`` waits for ever.
     """
 
     def __init__(

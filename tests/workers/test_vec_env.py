@@ -95,3 +95,9 @@ def test_images_and_masks():
 def test_a_senseless_argument_is_named(arguments, env_fns):
     with pytest.raises(ValueError, match=f"^{next(iter(arguments))}"):
         WorkerVecEnv(**{"env_fns": env_fns} | arguments)
+
+
+def test_an_infinite_timeout_waits_for_ever(env_fns):
+    env = WorkerVecEnv(env_fns, n_workers=1, timeout=np.inf)
+    assert env.get_attr("number") == [0, 1, 2]
+    env.close()
