@@ -165,6 +165,7 @@ class PolicyGradient(Method):
         self.set_random_seed(self.seed)
         building.add_policy(self)
         self.policy.needs_masks = vars(self).pop("needs_masks", False)
+        envs.refuse_other_units(self, self.env)
         envs.note_env(self)
         if self.learning_rate is None:
             self.learning_rate = self.default_learning_rate()
@@ -188,7 +189,9 @@ class PolicyGradient(Method):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3. A model that was trained under ``VecNormalize`` brings its statistics along."""
-        super().set_env(envs.with_own_statistics(self, self._wrap_env(env, self.verbose)), force_reset)
+        env = envs.with_own_statistics(self, self._wrap_env(env, self.verbose))
+        envs.refuse_other_units(self, env)
+        super().set_env(env, force_reset)
         envs.note_env(self)
 
     # ---- Acting and training ----

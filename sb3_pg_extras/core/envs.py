@@ -31,14 +31,18 @@ def with_own_statistics(model: Method, env: VecEnv) -> VecEnv:
     return env
 
 
+def refuse_other_units(model: Method, env: VecEnv | None) -> None:
+    """Raise a ValueError if the env would hand a controller normalised observations."""
+    if model.policy.tuning is not None and normalizing.normalized_members(env):
+        raise ValueError(
+            "A controller or a gain works in the env's own units, and VecNormalize would change them: give it "
+            "norm_obs=False, or remove it"
+        )
+
+
 def note_env(model: Method) -> None:
     """Take note of the env that a model has just been given, if it has one."""
     if model.env is not None:
-        if model.policy.tuning is not None and normalizing.normalized_members(model.env):
-            raise ValueError(
-                "A controller or a gain works in the env's own units, and VecNormalize would change them: give "
-                "it norm_obs=False, or remove it"
-            )
         model.env_id, model.env_config = registered_id(model.env, model.env_id), None
         model.policy.needs_masks = model.policy.needs_masks and mask_reader(model.env) is not None
         model._live.displaced_statistics = normalizing.displaced_statistics(model.env)
