@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 Scheduled = float | str | Callable[[float], float]
 
-#: The arguments that take a schedule.
+#: The arguments that take a schedule in any of the methods, for reading configs.
 SCHEDULED = ("learning_rate", "critic_learning_rate", "target_kl", "step_size", "delta_std")
 
 

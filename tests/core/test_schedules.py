@@ -4,6 +4,8 @@ import pytest
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_pg_extras import TRPO
+from sb3_pg_extras.core.annotations import takes_schedule
+from sb3_pg_extras.core.schedules import SCHEDULED
 from tests.envs import Drift
 from tests.support import (
     ALL,
@@ -43,3 +45,8 @@ def test_a_learning_rate_set_on_the_model_is_used(cls):
     model = small(cls, Drift())
     model.learning_rate = 0.0123
     assert (logged(update(model), "train/learning_rate"), logged(model, "train/skipped_update")) == (0.0123, 0)
+
+
+def test_the_names_that_configs_go_by_are_those_that_the_constructors_annotate():
+    notes = [note for cls in ALL for note in cls.argument_annotations().items()]
+    assert {name for name, note in notes if takes_schedule(note)} == set(SCHEDULED)
