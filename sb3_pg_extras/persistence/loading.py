@@ -14,6 +14,7 @@ from sb3_pg_extras.collection.vec_normalize import has_vec_normalize, with_stati
 from sb3_pg_extras.persistence.archive import Archive, Source
 from sb3_pg_extras.persistence.saving import package_classes
 from sb3_pg_extras.policies import POLICIES
+from sb3_pg_extras.policies.base import is_optional_entry
 
 _POLICY_ENTRIES = {"policy_class", "policy_kwargs", "use_sde", "observation_space", "action_space"}
 
@@ -31,9 +32,12 @@ def refuse_other_algorithm(archive: Archive, cls: type) -> None:
 def refuse_policy_changes(archive: Archive, arguments: dict[str, Any]) -> None:
     """Raise a ValueError if an argument that is given with a saved policy would change what its weights mean."""
     changed = [name for name in ("action_center", "action_scale") if arguments.get(name) is not None]
-    changed += ["use_sde"] * (arguments.get("use_sde", archive.data["use_sde"]) != archive.data["use_sde"])
-    for name in changed:
-        raise ValueError(f"{name} is part of the saved policy, and another would change its actions: leave it out")
+    if "use_sde" in arguments and arguments["use_sde"] != archive.data["use_sde"]:
+        changed.append("use_sde")
+    if changed:
+        raise ValueError(
+            f"{changed[0]} is part of the saved policy, and another would change its actions: leave it out"
+        )
 
 
 def sizes_to_choose_again(archive: Archive, custom_objects: dict[str, Any]) -> dict[str, Any]:
@@ -84,8 +88,7 @@ def load_weights(policy: th.nn.Module, saved: dict[str, th.Tensor], source: str)
     own = policy.state_dict()
     for key in sorted(saved.keys() | own.keys()):
         there, here = (tuple(weights[key].shape) if key in weights else "absent" for weights in (saved, own))
-        # ``load_state_dict`` adds or removes the statistics, the scaler and the critic's layer norm.
-        if there != here and not key.startswith(("normalizer.", "scaler.")) and not key.endswith(".epsilon"):
+        if there != here and not is_optional_entry(key):
             raise ValueError(
                 f"The shape of {key} is {there} in {source} and {here} in this policy: "
                 "leave out policy_kwargs, so that the saved ones are used"

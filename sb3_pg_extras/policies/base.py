@@ -17,7 +17,7 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.sequences import Sequences
-from sb3_pg_extras.policies.layer_norm import match_layer_norm
+from sb3_pg_extras.policies.layer_norm import is_layer_norm_entry, match_layer_norm
 from sb3_pg_extras.policies.masks import factors, to_mask_logits, with_masks
 from sb3_pg_extras.policies.normalizer import InputMap, Normalizer
 from sb3_pg_extras.policies.scaling import ActionScaler, ScaledNoise
@@ -218,6 +218,11 @@ class PolicyAdditions(sb3.BasePolicy):
         return actions if batched else actions[0, ...], state
 
 
+def is_optional_entry(key: str) -> bool:
+    """Whether a state dict's entry belongs to a part that ``load_state_dict`` adds or removes to match it."""
+    return key.startswith(("normalizer.", "scaler.")) or is_layer_norm_entry(key)
+
+
 def _standardizer(mapping: InputMap, dtype: np.dtype) -> Callable[[Array], Array]:
     shift, scale, low, high = mapping
     factor = 1 / scale
@@ -250,6 +255,10 @@ class MlpPolicy(sb3.ActorCriticPolicy, PolicyAdditions):
         super()._build(lr_schedule)
         self.built_head = checksum(self.action_net)
 
+    def _renew_optimizer(self, lr_schedule: Schedule) -> None:
+        """For a subclass that has replaced some of the weights which SB3 gave to the optimiser."""
+        self.optimizer = type(self.optimizer)(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
         if not th.compiler.is_exporting():
             return self._scaled_distribution(latent_pi)
@@ -277,6 +286,13 @@ class MultiInputPolicy(sb3.MultiInputActorCriticPolicy, MlpPolicy):
 
 #: The type of every model's policy.
 Policy = MlpPolicy
+
+
+def critic_only(net_arch: list[int] | dict[str, list[int]] | None) -> dict[str, list[int]]:
+    """SB3's ``net_arch`` for a policy whose actor has no hidden layers, so that the user's describes the critic."""
+    if isinstance(net_arch, dict):
+        return {"pi": [], "vf": net_arch.get("vf", [])}
+    return {"pi": [], "vf": [64, 64] if net_arch is None else net_arch}
 
 
 @functools.cache

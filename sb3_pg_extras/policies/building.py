@@ -132,7 +132,8 @@ def normalize_observations(
     :param done_elsewhere: the members of the observation that a ``VecNormalize`` has
     :param first_layer_size: the spread that they give the first hidden layers' sums; None keeps SB3's weights
     """
-    if not runs_user_code(policy) if setting == "auto" else setting:
+    is_wanted = not runs_user_code(policy) if setting == "auto" else setting
+    if is_wanted:
         policy.add_normalizer()
     if policy.normalizer is None:
         return

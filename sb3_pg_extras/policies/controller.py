@@ -16,7 +16,7 @@ from torch import nn
 
 from sb3_pg_extras.global_random import own_random_numbers
 from sb3_pg_extras.maths.sequences import Sequences
-from sb3_pg_extras.policies.base import NEEDS_STATE, MlpPolicy
+from sb3_pg_extras.policies.base import NEEDS_STATE, MlpPolicy, critic_only
 from sb3_pg_extras.policies.recurrence import unroll
 from sb3_pg_extras.policies.spaces import Observations, batch_size, example_observations, leaf, leaves, take
 from sb3_pg_extras.policies.tuning import Tuning
@@ -60,8 +60,7 @@ class ControllerPolicy(MlpPolicy):
             raise ValueError("ControllerPolicy's actor is the controller alone: drop pi from net_arch")
         if isinstance(observation_space, spaces.Dict):
             kwargs.setdefault("features_extractor_class", CombinedExtractor)
-        critic = net_arch.get("vf", []) if isinstance(net_arch, dict) else [64, 64] if net_arch is None else net_arch
-        super().__init__(observation_space, action_space, lr_schedule, net_arch={"pi": [], "vf": critic}, **kwargs)
+        super().__init__(observation_space, action_space, lr_schedule, net_arch=critic_only(net_arch), **kwargs)
         assert isinstance(self.action_net, nn.Linear)
         self.n_outputs, self.action_net = self.action_net.out_features, nn.Identity()
         # A new policy is on the CPU until its model moves it, and the user's module may be on a GPU.
@@ -72,7 +71,7 @@ class ControllerPolicy(MlpPolicy):
         self.tuning_kwargs = {"scales": scales, "bounds": bounds, "frozen": frozen}
         parameters = {name: each for name, each in self.controller.named_parameters() if each.is_floating_point()}
         self.tuning = Tuning(parameters, self.n_outputs, scales, bounds, frozen)
-        self.optimizer = type(self.optimizer)(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+        self._renew_optimizer(lr_schedule)
         #: False for a controller that can take only one observation at a time, as one that uses ``.item()``.
         self.takes_batches = self._try_controller()
 

@@ -1,5 +1,6 @@
 """Layer norm in the critic. Its units cannot saturate as the values grow, so it keeps up with an improving policy."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,11 @@ def match_layer_norm(policy: ActorCriticPolicy, state_dict: Mapping[str, Any]) -
     """Give the critic layer norm or take it away, so that these weights mean what they did when they were saved."""
     if type(policy.mlp_extractor) is MlpExtractor and (_MARK in state_dict) != (_MARK in policy.state_dict()):
         _set_activation(policy, NormedReLU if _MARK in state_dict else policy.activation_fn)
+
+
+def is_layer_norm_entry(key: str) -> bool:
+    """Whether a state dict has this entry only because its critic has layer norm."""
+    return re.fullmatch(r"mlp_extractor\.value_net\.\d+\.epsilon", key) is not None
 
 
 def _set_activation(policy: ActorCriticPolicy, activation: type[nn.Module]) -> None:

@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.arrays import Values, library_of
-from sb3_pg_extras.policies.base import MlpPolicy, checksum
+from sb3_pg_extras.policies.base import MlpPolicy, checksum, critic_only
 from sb3_pg_extras.policies.features import BASES
 from sb3_pg_extras.policies.gains import read_gain, write_gain
 from sb3_pg_extras.policies.spaces import (
@@ -85,8 +85,7 @@ class LinearPolicy(MlpPolicy):
         self.basis, self.basis_kwargs, self.state_action_basis = basis, basis_kwargs or {}, state_action_basis
         self.with_bias = with_bias
         self.centers_observations = with_bias or basis == "polynomial"
-        critic = net_arch.get("vf", []) if isinstance(net_arch, dict) else [64, 64] if net_arch is None else net_arch
-        super().__init__(observation_space, action_space, lr_schedule, net_arch={"pi": [], "vf": critic}, **kwargs)
+        super().__init__(observation_space, action_space, lr_schedule, net_arch=critic_only(net_arch), **kwargs)
         self.gain, self.bias = gain, bias
         if gain is not None or bias is not None:
             write_gain(self, gain, bias)
@@ -164,7 +163,7 @@ class LinearPolicy(MlpPolicy):
         for parameter in self.action_net.parameters():
             nn.init.zeros_(parameter)
         self.built_head = checksum(self.action_net)
-        self.optimizer = type(self.optimizer)(self.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+        self._renew_optimizer(lr_schedule)
 
     def _each_action(self, obs: Observations) -> Values:
         assert self.state_action_basis is not None and isinstance(self.action_space, spaces.Discrete)

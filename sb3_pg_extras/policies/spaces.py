@@ -1,4 +1,4 @@
-"""What differs between Gymnasium's spaces: which are supported, how they become vectors, and action masks."""
+"""What differs between Gymnasium's spaces: which are supported, how they become vectors, and batches of them."""
 
 import math
 from collections.abc import Callable

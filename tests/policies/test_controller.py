@@ -171,3 +171,19 @@ def test_nan_never_reaches_the_env():
 def test_a_module_that_is_on_the_models_device_already_is_taken():
     device = tuner(ENAC).device
     assert values(update(tuner(ENAC, Affine([[0.001, 0]]).to(device))))[1] != 0
+
+
+def test_an_env_that_is_refused_does_not_replace_the_present_one():
+    model = tuner(FDPG)
+    env = model.env
+    with pytest.raises(ValueError, match="norm_obs=False"):
+        model.set_env(VecNormalize(vec(Target())))
+    assert model.env is env and model.get_vec_normalize_env() is None
+
+
+def test_a_warm_start_names_a_parameter_that_is_named_like_that_of_layer_norm(tmp_path):
+    controller = Named()
+    controller.epsilon = nn.Parameter(th.ones(2))
+    tuner(FDPG, controller).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"controller.epsilon is \(2,\) in .* and absent"):
+        FDPG.warm_start(tmp_path / "model", Target(), policy_kwargs={"controller": Named()})
