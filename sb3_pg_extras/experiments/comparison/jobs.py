@@ -53,7 +53,7 @@ class Job:
             evaluation_seed(self.config),
             self.versions,
         ]
-        return hashlib.sha256(dump_yaml(decisive)).hexdigest()[:16]
+        return hashlib.sha256(dump_yaml(decisive, sort_keys=True)).hexdigest()[:16]
 
     @property
     def settings(self) -> str:

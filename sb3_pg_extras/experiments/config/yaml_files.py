@@ -51,9 +51,12 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TAG + "python/tuple", items))
 
 
-def dump_yaml(data: Any) -> bytes:
-    """Return plain data as yaml in ASCII, which the zoo reads whatever the system's encoding is."""
-    return yaml.dump(data, Dumper=_Dumper, encoding="ascii")
+def dump_yaml(data: Any, sort_keys: bool = False) -> bytes:
+    """Return plain data as yaml in ASCII, which the zoo reads whatever the system's encoding is.
+
+    An env may lay out its observations in the order of a dictionary that it is given, so a record keeps that order.
+    """
+    return yaml.dump(data, Dumper=_Dumper, encoding="ascii", sort_keys=sort_keys)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

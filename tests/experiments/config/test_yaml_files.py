@@ -84,4 +84,4 @@ def test_the_zoos_tags_become_plain_data():
 
 def test_both_tools_read_back_what_we_write():
     data = {"text": "1e5", "name": "é: #", "shape": (2, 3), "small": 1e-8, "whole": 1000.0, "none": None}
-    assert repr(read(dump_yaml(data))) == repr(yaml.unsafe_load(dump_yaml(data))) == repr(dict(sorted(data.items())))
+    assert repr(read(dump_yaml(data))) == repr(yaml.unsafe_load(dump_yaml(data))) == repr(data)

@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 import yaml
+from gymnasium.envs.registration import EnvSpec
 
-from sb3_pg_extras.experiments import RunFolder
+from sb3_pg_extras.experiments import RunFolder, evaluate, resolve_config, train
 from sb3_pg_extras.experiments.runs import callbacks
 from sb3_pg_extras.registry import ALGORITHMS
 from tests.experiments.conftest import PPO, TRPO, header_of, weights
+from tests.experiments.envs import Steps
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -93,3 +96,12 @@ def test_files_that_a_reader_holds_open_do_not_end_a_run(sb3_pg, monkeypatch):
     )
     err = sb3_pg(f"train {PPO} --env Steps-v0 -n 32 --seed 0 --eval-freq 16 --save-freq 16 --keep-checkpoints 1").err
     assert "evaluations.npz" in err and "rl_model_16_steps.zip" in err
+
+
+def test_the_records_keep_the_order_of_a_dictionary_that_the_env_is_given(monkeypatch):
+    spec = EnvSpec("Ordered-v0", lambda pays: Steps(length=1, pay=next(iter(pays.values()))))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    run = train(resolve_config("enac", spec.id, seed=0, n_timesteps=4, env_kwargs={"pays": {"b": 10, "a": 20}}))
+    Path("alone.zip").write_bytes(run.folder.final_model.read_bytes())
+    for path in (run.folder.path, "alone.zip"):
+        assert evaluate(path)["mean_reward"] == run.evaluation.mean_return < 20
