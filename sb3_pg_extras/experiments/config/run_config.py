@@ -180,8 +180,10 @@ def find_entry(
     if path is not None and path.suffix == ".py":
         raise ValueError(f"{path}: Python configs are not run; write it as yaml, or use sb3-pg zoo train")
     entries = read_yaml(path) if path else {}
-    # The config.yml of a run folder is one entry with no name.
-    if entry is None and "n_timesteps" in entries and not any(_is_entry(key, entries[key]) for key in entries):
+    loose = entries.keys() & {*RUN_KEYS, *(keywords(algorithm_class(algo)) or ())}
+    has_entries = env in entries or any(_is_entry(key, entries[key]) for key in entries.keys() - loose)
+    # A file with settings and no entries, such as the config.yml of a run folder, is one entry with no name.
+    if entry is None and loose and not has_entries:
         logger.info("Using %s", path)
         return entries, str(path)
     if entry is not None and entry not in entries:
@@ -192,14 +194,14 @@ def find_entry(
     origin = f"{path}, entry {name!r}"
     if not isinstance(entries[name], dict):
         raise ValueError(f'{origin}: no settings found; indent them below it, as "key: value" lines')
-    for key in sorted(entries.keys() & {*RUN_KEYS, *(keywords(algorithm_class(algo)) or ())}):
+    for key in sorted(loose):
         logger.warning("%s: %r is outside every entry and has no effect; indent it below its entry", path, key)
     logger.info("Using %s", origin)
     return entries[name], origin
 
 
 def _is_entry(key: str, value: Any) -> bool:
-    return isinstance(value, dict) and key != "normalize" and not key.endswith("_kwargs")
+    return isinstance(value, dict) and not key.endswith("_kwargs")
 
 
 def _choose_entry(entries: dict[str, Any], env: str, place: Path | str, is_users: bool) -> str | None:

@@ -107,6 +107,18 @@ def test_an_env_without_an_entry_gets_the_defaults(caplog):
     assert "no entry for Steps-v0, so the run uses the class's defaults" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "other", ["", "n_timesteps: 5", "normalize: {norm_obs: false}", "env_wrapper: {tests.experiments.envs.Scale: {}}"]
+)
+def test_a_file_of_settings_is_itself_the_entry(other):
+    assert resolve(f"gamma: 0.5\n{other}").hyperparams["gamma"] == 0.5
+
+
+def test_settings_that_are_not_indented_below_their_env_are_refused():
+    with pytest.raises(ValueError, match="indent them below it"):
+        resolve("CartPole-v1:\nn_timesteps: 5")
+
+
 def test_a_key_outside_its_entry_is_reported(caplog):
     resolve("CartPole-v1:\n  n_steps: 8\ngamma: 0.5")
     assert "'gamma' is outside every entry" in caplog.text
