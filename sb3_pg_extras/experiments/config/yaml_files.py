@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from sb3_pg_extras.experiments.config.literals import NUMBER, parse_scalar
@@ -48,6 +49,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_multi_representer(np.generic, lambda dumper, scalar: dumper.represent_data(scalar.item()))
 _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TAG + "python/tuple", items))
 
 

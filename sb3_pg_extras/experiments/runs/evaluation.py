@@ -212,7 +212,7 @@ def evaluate(
         "timesteps": saved.header.get("num_timesteps"),
         "total_timesteps": saved_budget(saved.header),
         "deterministic": deterministic,
-        "seed": seed,
+        "seed": config.seed,
         **run_saved(saved, resolve_run(config), n_episodes, deterministic).summary(),
     }
 

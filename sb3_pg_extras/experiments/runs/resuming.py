@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.experiments.config.hyperparams import ENV_KEYS, POLICY_KEYS, only, without
+from sb3_pg_extras.experiments.config.hyperparams import ENV_KEYS, POLICY_KEYS, only, positive_integer, without
 from sb3_pg_extras.experiments.config.names import algorithm_class, canonical_algo
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import SEED_LIMIT, RunConfig, draw_seed, finish_config
@@ -124,7 +124,7 @@ def resolve_start(
         logger.warning("%s was trained on %s, so this run's observations may differ", saved.path, trained_on)
     if is_warm:
         logger.info("Warm start from the policy in %s", saved.path)
-        return finish_config(config, n_timesteps or None), Start(saved, is_warm, config.hyperparams)
+        return finish_config(config, n_timesteps), Start(saved, is_warm, config.hyperparams)
     settings, before = config.hyperparams, recorded.hyperparams
     changes = dict(item for item in settings.items() if item not in before.items())
     # The user's file may repeat only some of the policy's settings, and the new record needs them all.
@@ -178,7 +178,8 @@ def _warm_config(
 
 def _budget(saved: ModelFile, more: int | None, total: int | None) -> int:
     done = saved.header.get("num_timesteps", 0)
-    budget = done + more if more else total or saved_budget(saved.header) or 0
+    total = total or saved_budget(saved.header) or 0
+    budget = total if more is None else done + positive_integer("n_timesteps", more)
     if budget <= done:
         raise ValueError(f"{saved.path} has finished its budget ({done} of {budget} steps); pass -n N for N more steps")
     logger.info("Resuming %s at %d of %d steps", saved.path, done, budget)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import takewhile
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,24 @@ class TrainOptions:
     eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
     save_freq: int | None = None
     keep_checkpoints: int | None = None
-    tensorboard_log: str | None = None
+    tensorboard_log: str | Path | None = None
     log_interval: int | None = None
     progress: bool = False
     verbose: int = 0
     workers: int | None = None
     scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        expect("eval_freq", self.eval_freq, Real, "give a number of env steps, or -1 for no evaluations")
+        expect("save_freq", self.save_freq, Real | None, "give a number of env steps, or -1 for no checkpoints")
+        expect("tensorboard_log", self.tensorboard_log, str | os.PathLike | None, "give a folder's path")
+        if self.eval_freq > 0:
+            vars(self)["eval_episodes"] = positive_integer("eval_episodes", self.eval_episodes)
+        if self.keep_checkpoints is not None:
+            vars(self)["keep_checkpoints"] = positive_integer("keep_checkpoints", self.keep_checkpoints)
+        # The options are recorded as yaml, which cannot hold a Path.
+        if self.tensorboard_log is not None:
+            vars(self)["tensorboard_log"] = os.fspath(self.tensorboard_log)
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,7 @@ def train(
     if options.tensorboard_log:
         require("tensorboard")
     evaluation_run = run.for_evaluation(options.eval_env_kwargs)
+    evaluation_run.config.check_recordable()
     with _NewFolder(Path(log_folder), config) as new, ExitStack() as envs:
         folder = new.folder
         evaluations = _make_evaluations(evaluation_run, options, folder, envs, start)
@@ -167,9 +181,8 @@ def _make_evaluations(
 ) -> Evaluations | None:
     if options.eval_freq <= 0:
         return None
-    n_episodes = positive_integer("eval_episodes", options.eval_episodes)
     env = envs.enter_context(open_env(run, training=False))
-    evaluations = Evaluations(folder, env, options.eval_freq, n_episodes, run.config.seed)
+    evaluations = Evaluations(folder, env, options.eval_freq, options.eval_episodes, run.config.seed)
     if start and not start.is_warm and start.saved.folder:
         _inherit_evaluations(evaluations, run, start.saved.folder, start.saved.header["num_timesteps"])
     return evaluations

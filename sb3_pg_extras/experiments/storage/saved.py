@@ -5,6 +5,7 @@ import os
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class ModelFile:
         expect("path", path, str | os.PathLike, "give a run folder's or a zip's path; run_episodes takes a live model")
         path = Path(path)
         if folder := RunFolder.find(path):
-            path = _pick(folder, which)
+            path = _pick(folder, int(which) if isinstance(which, Integral) else which)
         else:
             zipped = zip_path(path)
             if zipped is None:
