@@ -24,8 +24,8 @@ from sb3_pg_extras.experiments.storage.folders import SIMULATORS, package_versio
 _NOT_RUN = (
     "__main__.py",
     "cli/*",
-    "exact/*",
     "export/*",
+    "plotting.py",
     "experiments/zoo/*",
     "experiments/comparison/across_tasks.py",
     "experiments/comparison/aggregates.py",

@@ -96,7 +96,9 @@ def test_this_package_counts_wherever_its_code_lies(monkeypatch):
     Path("copy/new_folder").mkdir()
     for name in ("new_folder/moved.py", "experiments/runs/building.py", "experiments/comparison/jobs.py"):
         assert is_stale_after_editing(Path("copy", name), config)
-    assert not is_stale_after_editing("copy/experiments/comparison/reports.py", config)
+    assert is_stale_after_editing("copy/exact/problems.py", resolve_config("enac", "ScalarLQR-v0"))
+    for name in ("experiments/comparison/reports.py", "plotting.py"):
+        assert not is_stale_after_editing(Path("copy", name), config)
 
 
 @pytest.mark.parametrize("algo", ["trpo", "pgpe"])
