@@ -46,6 +46,8 @@ def read_head(policy: ActorCriticPolicy, problem: TabularMDP | LQR) -> Head:
     """Evaluate a policy everywhere that matters to the problem, through ``get_distribution`` alone."""
     if not hasattr(policy, "get_distribution"):
         raise ValueError(f"A {type(policy).__name__} has no `get_distribution`. Use an ActorCriticPolicy.")
+    if getattr(policy, "state_size", 0) or hasattr(policy, "lstm_actor"):
+        raise ValueError("The exact solutions are for policies that act on the state alone. Use one without memory.")
     with ExitStack() as undo, th.enable_grad():
         # Turn off dropout and batch statistics, as SB3 does while it collects.
         undo.callback(policy.set_training_mode, policy.training)

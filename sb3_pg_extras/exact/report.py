@@ -91,7 +91,10 @@ def measure_estimator(
     oracle, why_no_truth = _find_oracle(model, natural) if truth is None or natural else (None, "")
     if truth is None and oracle is not None:
         options = {"bootstrap": bootstraps, "discount_scores": discount_scores, "per_step": bootstraps}
-        truth = oracle.head.unflatten(oracle.gradient(natural=natural, **options))
+        try:
+            truth = oracle.head.unflatten(oracle.gradient(natural=natural, **options))
+        except ValueError as error:  # The method aims at a sum that has no limit, as for an unstable gain.
+            why_no_truth = str(error)
     estimates = _flat_estimates(model, n_batches, truth)
     if truth is None:
         return replace(summarize(estimates, None), why_no_truth=why_no_truth)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium.wrappers import TimeLimit
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -142,6 +143,7 @@ def test_dropout_is_off_and_the_policy_is_left_as_it_was():
         (lambda: a2c(VecFrameStack(vectorised(LQREnv(REGULATOR)), 2)), "A wrapper"),
         (lambda: a2c(vectorised(TabularEnv(MDP, 5), TabularEnv(MDP))), "different time limits"),
         (lambda: a2c(vectorised(TabularEnv(MDP), TabularEnv(MDP.with_gamma(0.5)))), "different problems"),
+        (lambda: RecurrentPPO("MlpLstmPolicy", TabularEnv(MDP)), "without memory"),
         (lambda: DQN("MlpPolicy", TabularEnv(MDP), buffer_size=1), "ActorCriticPolicy"),
     ],
 )

@@ -84,6 +84,8 @@ def test_a_given_truth_needs_no_exact_solution():
     [
         (lambda: small(GPOMDP, "CartPole-v1"), "CartPoleEnv"),
         (lambda: small(TRPO, "ScalarLQR-v0"), "linear in the state"),
+        (lambda: small(TRPO, "TwoStateMDP-v0", gamma=1.0), "never terminates"),
+        (lambda: estimating(lqr_model(horizon=None), [{"w": np.ones(2)}], bootstraps=True), "no mean length"),
         (lambda: small(TRPO, VecNormalize(vec(TabularEnv(three_state_mdp(), 5)), norm_obs=False)), "VecNormalize"),
     ],
 )
@@ -111,7 +113,6 @@ def test_memory_does_not_grow_with_the_batches():
         (tabular_model, 2, "estimate_gradient"),
         (tabular_model, 1, "`n_batches`"),
         (lambda: estimating(tabular_model(), [{"action_net.weight": fx.THETA}]), 2, r"\(3, 2\).*\(2, 3\)"),
-        (lambda: estimating(lqr_model(horizon=None), [], bootstraps=True), 2, "no mean length"),
     ],
 )
 def test_bad_input_is_named(build, n_batches, message):
