@@ -1,4 +1,7 @@
-"""Drawing learning curves. Matplotlib's pyplot is imported only when a new figure is needed."""
+"""Drawing a model's learning curve, and the labels and legends that a comparison's plots share with it.
+
+Matplotlib's pyplot is imported only when a new figure is needed.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 
 Run = PolicyGradient | LearningCurve
 
-_X_LABELS = {"steps": "Env steps", "episodes": "Episodes", "time": "Seconds of training"}
+X_LABELS = {"steps": "Environment steps", "episodes": "Training episodes", "time": "Training time (seconds)"}
 # A line with more points than this looks no different, and makes a large file.
 _MOST_POINTS = 2_000
 # With more labels than this, a legend inside the axes would hide the curves.
@@ -34,12 +37,12 @@ def plot_learning_curve(
 
     :param runs: a model or its ``learning_curve()``; a list of them; or a dict from labels to them. In a dict, a list
         holds runs that share a label and a colour, such as several seeds.
-    :param ax: the axes to draw on; None makes a new figure
+    :param ax: the axes to draw on; None makes a new figure. Labels that you have set are kept.
     :param x: what the horizontal axis counts
     :param window: the latest episodes that each point is the mean of; 1 draws the returns themselves. None takes a
         25th of the shortest run's episodes, and at least 10.
     """
-    if x not in _X_LABELS:
+    if x not in X_LABELS:
         raise ValueError(f"x must be 'steps', 'episodes' or 'time', not {x!r}")
     if window is not None and (not isinstance(window, Integral) or window < 1):
         raise ValueError(f"window must be a whole number of at least 1, or None, not {window!r}")
@@ -51,11 +54,11 @@ def plot_learning_curve(
     ax = _new_axes() if ax is None else ax
     for label, curves in groups:
         _draw_group(ax, label, curves, x, window)
-    ax.set(xlabel=_X_LABELS[x], ylabel="Return" if window == 1 else f"Return (mean of the last {window:,} episodes)")
+    name_axes(ax, "", X_LABELS[x], "Return" if window == 1 else f"Return (mean of the last {window:,} episodes)")
     if is_ours and len(groups) > _MOST_LABELS_INSIDE:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     elif not isinstance(runs, LearningCurve):
-        ax.legend()
+        add_axes_legend(ax)
     return ax
 
 
@@ -119,3 +122,21 @@ def _draw_group(ax: "Axes", label: str, curves: list[LearningCurve], x: str, win
 def as_label(label: str) -> str:
     """Matplotlib reads text between dollar signs as a formula, and hides a label that starts with an underscore."""
     return "\N{ZERO WIDTH SPACE}" * label.startswith("_") + label.replace("$", r"\$")
+
+
+def name_axes(axes: "Axes", title: str, xlabel: str, ylabel: str) -> None:
+    """Give axes a title and labels, except where the user has set them."""
+    for text, words in ((axes.title, title), (axes.xaxis.label, xlabel), (axes.yaxis.label, ylabel)):
+        if not text.get_text():
+            text.set_text(words.replace("$", r"\$"))
+
+
+def add_axes_legend(axes: "Axes") -> None:
+    """Give axes a legend of all their labelled lines."""
+    labels = axes.get_legend_handles_labels()[1]
+    # A long legend would cover the lines. It goes below the axes, if the figure has a layout that makes room for it.
+    if len(labels) > 6 and axes.figure.figure.get_layout_engine():
+        columns = 1 + (max(map(len, labels)) < 24)
+        axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5, ncols=columns)
+    elif labels:
+        axes.legend(fontsize="small")

@@ -28,6 +28,12 @@ def test_the_line_is_the_running_mean(ax, x, positions, window, means):
     np.testing.assert_allclose(ax.lines[0].get_data(), [positions, means])
 
 
+def test_only_an_axis_without_a_label_gets_one(ax):
+    ax.set_ylabel("Cost")
+    plot_learning_curve(CURVE, ax=ax, x="episodes")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("Training episodes", "Cost")
+
+
 def test_models_are_named_after_their_classes(ax):
     models = [update(small(cls, Drift())) for cls in (REINFORCE, TRPO, REINFORCE)]
     assert labels(plot_learning_curve(models, ax=ax, window=1)) == ["REINFORCE 1", "TRPO", "REINFORCE 2"]

@@ -15,7 +15,7 @@ from sb3_pg_extras.experiments.comparison.across_tasks import Aggregate, Referen
 from sb3_pg_extras.experiments.comparison.intervals import Ends
 from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import Run
-from sb3_pg_extras.plotting import as_label
+from sb3_pg_extras.plotting import add_axes_legend, as_label, name_axes
 
 #: The characters of a name that fit beside a panel.
 _NAME_WIDTH = 44
@@ -48,10 +48,10 @@ def plot_aggregate(
     else:
         means, profiles, chances = drawing.users_axes(ax, 3, "for the means, the profiles and the probabilities")
     _draw_rows(means, list(result.scores), [result.iqm(name) for name in result.scores], styles)
-    drawing.name_axes(means, f"Interquartile mean across {len(result.references)} tasks", "Normalised score", "")
+    name_axes(means, f"Interquartile mean across {len(result.references)} tasks", "Normalised score", "")
     _draw_profiles(profiles, result, styles)
     if ax is not None:
-        drawing.add_axes_legend(profiles)
+        add_axes_legend(profiles)
     _draw_chances(chances, result, styles)
     return drawing.finish(means, path)
 
@@ -95,7 +95,7 @@ def _draw_profiles(axes: Axes, result: Aggregate, styles: dict[str, drawing.Styl
             axes.fill_between(thresholds, *ends, color=styles[name]["color"], alpha=alpha, linewidth=0)
     axes.margins(x=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    drawing.name_axes(axes, "Performance profiles", "Normalised score", "Runs above the score")
+    name_axes(axes, "Performance profiles", "Normalised score", "Runs above the score")
 
 
 def _draw_chances(axes: Axes, result: Aggregate, styles: dict[str, drawing.Style]) -> None:
@@ -109,4 +109,4 @@ def _draw_chances(axes: Axes, result: Aggregate, styles: dict[str, drawing.Style
     rivals.set_yticks(range(len(pairs)), _wrapped([other for _, other in pairs]), parse_math=False)
     axes.axvline(0.5, color="0.4", linewidth=1, linestyle=":")
     axes.set_xlim(-0.03, 1.03)
-    drawing.name_axes(axes, "Probability of improvement", "Chance that a run of the left beats one of the right", "")
+    name_axes(axes, "Probability of improvement", "Chance that a run of the left beats one of the right", "")

@@ -16,14 +16,10 @@ from sb3_pg_extras.experiments.comparison.intervals import MIN_SEEDS, interquart
 from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import CURVE_POINTS, Run
 from sb3_pg_extras.hints import suggestion
-from sb3_pg_extras.plotting import as_label
+from sb3_pg_extras.plotting import X_LABELS, add_axes_legend, as_label, name_axes
 
-#: For each choice of x, its column in a run's points and its label.
-_X_AXES = {
-    "steps": (0, "Environment steps"),
-    "time": (1, "Training time (seconds)"),
-    "episodes": (3, "Training episodes"),
-}
+#: For each choice of x, its column in a run's points.
+_X_COLUMNS = {"steps": 0, "time": 1, "episodes": 3}
 _Y_LABELS = {"training": "Return of training episodes", "evaluation": "Return of evaluation episodes"}
 
 
@@ -60,8 +56,8 @@ def plot(
     for axes, (env, its_x, its_curve) in zip(panels, contents, strict=True):
         for name, group in groups[env].items():
             points = [each for run in group if len(each := _points(run, its_curve, its_x))]
-            _draw(axes, points, _X_AXES[its_x][0], name, styles[name], drawing.band_opacity(len(groups[env])))
-        drawing.name_axes(axes, env, _X_AXES[its_x][1], _Y_LABELS[its_curve])
+            _draw(axes, points, _X_COLUMNS[its_x], name, styles[name], drawing.band_opacity(len(groups[env])))
+        name_axes(axes, env, X_LABELS[its_x], _Y_LABELS[its_curve])
         if not axes.lines:
             axes.text(0.5, 0.5, f"No {its_curve} episode ended", horizontalalignment="center", transform=axes.transAxes)
         if ax is None:
@@ -70,7 +66,7 @@ def plot(
                 axes.sharey(first_of_env[env])
                 axes.autoscale(axis="y")
         else:
-            drawing.add_axes_legend(axes)
+            add_axes_legend(axes)
     return drawing.finish(panels[0], path)
 
 
@@ -87,7 +83,7 @@ def _best(runs: Sequence[Run]) -> list[Run]:
 
 
 def _check_choices(runs: Sequence[Run], x: str | None, curve: str | None) -> None:
-    for name, value, choices in (("x", x, _X_AXES), ("curve", curve, _Y_LABELS)):
+    for name, value, choices in (("x", x, X_LABELS), ("curve", curve, _Y_LABELS)):
         if value not in (None, *choices):
             raise ValueError(f"unknown {name} {value!r}; {suggestion(value, choices)}")
     if curve == "evaluation" and not any(run.eval_curve for run in runs):
@@ -128,7 +124,7 @@ def _draw(axes: Axes, seeds: list[np.ndarray], column: int, name: str, style: dr
     if not seeds:
         return
     # A machine's load stretches one seed's time, so for the time axis the seeds are matched by their steps.
-    matched = 0 if column == _X_AXES["time"][0] else column
+    matched = 0 if column == _X_COLUMNS["time"] else column
     # The seeds' curves start and end at different places. Draw only where all have values, or the line would jump.
     first, last = max(points[0, matched] for points in seeds), min(points[-1, matched] for points in seeds)
     grid = np.linspace(first, last, 2 * CURVE_POINTS) if first < last else np.array([first])

@@ -65,17 +65,6 @@ def add_legend(figure: FigureBase, labels: Sequence[str], styles: Iterable[Style
         text.set(text=textwrap.fill(label, _LEGEND_WIDTH), parse_math=False)
 
 
-def add_axes_legend(axes: Axes) -> None:
-    """Give the user's axes a legend."""
-    labels = axes.get_legend_handles_labels()[1]
-    # A long legend would cover the lines. It goes below the axes, if the figure has a layout that makes room for it.
-    if len(labels) > 6 and axes.figure.figure.get_layout_engine():
-        columns = 1 + (max(map(len, labels)) < 24)
-        axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5, ncols=columns)
-    elif labels:
-        axes.legend(fontsize="small")
-
-
 def add_caption(figure: Figure, sentences: Iterable[str]) -> None:
     """Put small print below a figure, which grows to hold it."""
     lines = textwrap.wrap(" ".join(sentences), 150, break_on_hyphens=False)
@@ -108,13 +97,6 @@ def users_axes(ax: UsersAxes, count: int, needed_for: str) -> list[Axes]:
     if len(panels) != count:
         raise ValueError(f"ax has {len(panels)} axes; give {count}, {needed_for}")
     return panels
-
-
-def name_axes(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
-    """Give axes a title and labels, except where the user has set them."""
-    for text, words in ((axes.title, title), (axes.xaxis.label, xlabel), (axes.yaxis.label, ylabel)):
-        if not text.get_text():
-            text.set_text(words.replace("$", r"\$"))
 
 
 def finish(axes: Axes, path: str | Path | None) -> Figure:

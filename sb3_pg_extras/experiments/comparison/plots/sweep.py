@@ -17,7 +17,7 @@ from sb3_pg_extras.experiments.comparison.plots import drawing
 from sb3_pg_extras.experiments.comparison.results import Run
 from sb3_pg_extras.experiments.comparison.sweeps import name_suffix, spell
 from sb3_pg_extras.hints import suggestion
-from sb3_pg_extras.plotting import as_label
+from sb3_pg_extras.plotting import add_axes_legend, as_label, name_axes
 
 
 def plot_sweep(
@@ -43,9 +43,9 @@ def plot_sweep(
         for axes, (env, algorithms) in zip(its_panels, groups.items(), strict=True):
             _draw(axes, list(algorithms.values()), its_key, places, scale, styles)
             _mark_values(axes, places, scale)
-            drawing.name_axes(axes, env, its_key + " (log scale)" * (scale == "log"), "Final return")
+            name_axes(axes, env, its_key + " (log scale)" * (scale == "log"), "Final return")
             if ax is not None:
-                drawing.add_axes_legend(axes)
+                add_axes_legend(axes)
     return drawing.finish(panels[0], path)
 
 
