@@ -11,6 +11,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from loky import cpu_count
 from tqdm import tqdm
 
 from sb3_pg_extras.experiments.comparison.across_tasks import References, check_references
@@ -23,7 +24,8 @@ from sb3_pg_extras.experiments.comparison.store import Store
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, run_locally
 from sb3_pg_extras.experiments.config.hyperparams import positive_integer
 from sb3_pg_extras.experiments.config.names import find_env
-from sb3_pg_extras.experiments.errors import expect, require
+from sb3_pg_extras.experiments.errors import expect
+from sb3_pg_extras.experiments.runs.building import check_scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -90,11 +92,9 @@ def compare(
     :param progress: Report each run on stderr as it ends
     :raises ValueError: for bad input, before any run starts. A run that fails raises nothing: see ``failures``.
     """
-    if scheduler is not None:
-        expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
-        require("distributed")
-        if n_workers is not None:
-            raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
+    check_scheduler(scheduler)
+    if scheduler is not None and n_workers is not None:
+        raise ValueError("--n-workers has no effect with --scheduler; set the workers' --nthreads instead")
     if vec_env == "workers":
         raise ValueError("a comparison gives each run one core, so it has no use for workers; choose another vec_env")
     n_workers = _local_workers(n_workers)
@@ -124,8 +124,7 @@ def compare(
 
 
 def _local_workers(n_workers: int | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    n_workers = (cores or 1) if n_workers is None else positive_integer("n_workers", n_workers)
+    n_workers = cpu_count() if n_workers is None else positive_integer("n_workers", n_workers)
     # Each worker has a pipe, and Windows limits how many one process can wait on.
     return min(n_workers, 61) if sys.platform == "win32" else n_workers
 

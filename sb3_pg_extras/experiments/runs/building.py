@@ -129,6 +129,11 @@ def _check_workers(config: RunConfig, workers: int | None, scheduler: str | None
     if (workers is not None or scheduler is not None) and config.vec_env != "workers":
         remedy = 'leave out --vec-env, or in Python give vec_env="workers"'
         raise ValueError(f"--workers and --scheduler do not go with --vec-env {config.vec_env}; {remedy}")
+    check_scheduler(scheduler)
+
+
+def check_scheduler(scheduler: str | None) -> None:
+    """Refuse a scheduler that is not an address, or that is given when Dask is not installed."""
     if scheduler is not None:
         expect("scheduler", scheduler, str, "give its address, such as tcp://HOST:8786")
         require("distributed")

@@ -43,7 +43,7 @@ def test_failures_cost_only_their_own_runs_and_are_tried_again(command, in_proce
 )
 def test_workers_fit_the_usable_cores_and_the_system(monkeypatch, platform, cores, asked, expected):
     with monkeypatch.context() as patch:
-        patch.setattr("os.sched_getaffinity", lambda _: set(range(cores)), raising=False)
+        patch.setattr(running, "cpu_count", lambda: cores)
         patch.setattr("sys.platform", platform)
         assert running._local_workers(asked) == expected
 
