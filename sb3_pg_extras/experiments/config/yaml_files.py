@@ -49,7 +49,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_multi_representer(np.generic, lambda dumper, scalar: dumper.represent_data(scalar.item()))
+_Dumper.add_multi_representer(np.generic, lambda dumper, scalar: dumper.represent_data(scalar.item()))  # type: ignore[type-abstract]
 _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TAG + "python/tuple", items))
 
 
