@@ -199,7 +199,7 @@ def checks() -> None:
                     "sb3_pg_extras.collection.collector.quick_finite_test", lambda *_: lambda obs, rewards: True
                 ),
                 mock.patch("sb3_pg_extras.collection.collector.Collector._refuse_non_finite", lambda *_: None),
-                mock.patch("sb3_pg_extras.core.base.all_or_nothing", contextlib.nullcontext),
+                mock.patch("sb3_pg_extras.core.update.all_or_nothing", contextlib.nullcontext),
             ):
                 speed = bare()
             ratios.append(speed / checked())

@@ -93,7 +93,10 @@ def _curve_of(run: Any, label: str) -> LearningCurve:
             f"A {type(run).__name__} has no learning curve: give a model of this package, or a LearningCurve"
         )
     if not len(curve):
-        raise ValueError(f"{label} has no finished training episode to draw: call learn() first, or for more steps")
+        raise ValueError(
+            f"{label} has no finished training episode to draw: call learn() first, or for more steps. An env that "
+            "never terminates needs a TimeLimit"
+        )
     return curve
 
 

@@ -1,6 +1,7 @@
 """Episodic natural actor-critic (Peters and Schaal, 2008)."""
 
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from sb3_pg_extras.actors.critic import state_vectors
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, pair_seeds, share_pairs
 from sb3_pg_extras.core.annotations import Count, CountOrZero, NotNegative, PositiveSchedule, Rate, Share
-from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments, refuse_dense
+from sb3_pg_extras.core.arguments import PolicyName, SharedArguments, refuse_dense
 from sb3_pg_extras.core.collecting import env_position
 from sb3_pg_extras.core.episodic import MAX_EPISODE_LENGTH, EpisodicAlgorithm, default_episodes
 from sb3_pg_extras.core.steps import Step, fixed_step, kl_step
@@ -24,6 +25,8 @@ from sb3_pg_extras.policies.spaces import take
 
 # The length of a controller's first step, in units of its scales.
 _FIRST_STEP = 0.5
+# Up to this many weights, the time-variant regression works from a table of every step's score.
+_FEW_WEIGHTS = 8
 
 
 class ENAC(EpisodicAlgorithm):
@@ -102,7 +105,8 @@ class ENAC(EpisodicAlgorithm):
             is_paired = self.common_random_numbers or (self.tunes_controller and self.baseline_degree == "auto")
             self.regression = "time_variant" if is_paired else "least_squares"
         if self.common_random_numbers is None:
-            can_pair = self.regression == "time_variant" and self.n_episodes not in range(1, MAX_DENSE, 2)
+            is_odd = isinstance(self.n_episodes, Integral) and self.n_episodes % 2 == 1
+            can_pair = self.regression == "time_variant" and not is_odd
             self.common_random_numbers = self.tunes_controller and can_pair
         if self.target_kl is None and not self.tunes_controller:
             self.target_kl = 0.01
@@ -122,9 +126,9 @@ class ENAC(EpisodicAlgorithm):
         return [plan._replace(env_seeds=pair_seeds(episodes, env_position(self).seed, rng))]
 
     def estimate(self, batch: Batch) -> Array:
-        scores = batch.scores.episode_sums(batch.discounts, batch.bounds)
         if self.regression == "time_variant":
-            return self._time_variant(batch, self.ridge * np.square(scores, dtype=float).sum() / len(scores))
+            return self._time_variant(batch)
+        scores = batch.scores.episode_sums(batch.discounts, batch.bounds)
         instrumented = self.regression == "instrumented"
         instruments = batch.scores.episode_sums(np.ones(len(batch)), batch.bounds) if instrumented else None
         basis = self._start_basis(batch)
@@ -156,17 +160,26 @@ class ENAC(EpisodicAlgorithm):
             )
         return basis
 
-    def _time_variant(self, batch: Batch, ridge: float) -> Array:
+    def _time_variant(self, batch: Batch) -> Array:
         """Solve ``(Σ_t γ^t Cov(c_t, u_t) + κI) w = Σ_t γ^t Cov(c_t, r_t)``, where c_t sums the scores up to step t.
 
         Centring across the episodes at each t is the same as fitting a baseline for each t together with w.
         """
+        scores = batch.scores
+        if scores.n_weights <= _FEW_WEIGHTS:
+            # Each product takes two passes through the policy, and a controller with a state makes them slow. One
+            # pass for each weight gives every step's score, and the rest is arithmetic.
+            rows = np.column_stack([scores.dot(unit) for unit in np.eye(scores.n_weights)])
+            dot, total = rows.dot, rows.T.dot
+            sums = np.add.reduceat(batch.discounts[:, None] * rows, batch.bounds[:-1])
+        else:
+            dot, total = scores.dot, scores.sum  # type: ignore[assignment]
+            sums = scores.episode_sums(batch.discounts, batch.bounds)
 
         def covariance_with_scores(per_step: Array) -> Array:
             to_go = returns_to_go(per_step, batch.bounds, self.gamma, True, in_pairs=self.common_random_numbers)
-            return batch.scores.sum(batch.discounts * to_go)
+            return total(batch.discounts * to_go)
 
         target = covariance_with_scores(batch.rewards)
-        return solve_matrix_free(
-            lambda w: covariance_with_scores(batch.scores.dot(w)), target, ridge, self.cg_max_steps
-        )
+        ridge = self.ridge * np.square(sums, dtype=float).sum() / len(sums)
+        return solve_matrix_free(lambda w: covariance_with_scores(dot(w)), target, ridge, self.cg_max_steps)

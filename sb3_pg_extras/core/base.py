@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import BasePolicy
@@ -41,6 +40,9 @@ from sb3_pg_extras.policies.building import check_policy
 from sb3_pg_extras.policies.spaces import Observations, check_supported, is_finite
 from sb3_pg_extras.policies.statistics import ignores_observations
 from sb3_pg_extras.policies.structure import uncompiled
+
+# After so many calls of ``predict`` in a row with no state, the user of a policy with memory is warned.
+_STATELESS_CALLS = 20
 
 
 class PolicyGradient(Method):
@@ -102,7 +104,7 @@ class PolicyGradient(Method):
         arguments.refuse_unknown(type(self).__name__, unknown, self.argument_names() - unknown.keys())
         check_policy(policy, self.policy_aliases)
         if env is not None:
-            env = as_vec_env(maybe_make_env(env, verbose))
+            env = as_vec_env(envs.from_id(env, verbose))
             check_supported(env.observation_space, env.action_space)
         self.normalize_observations = normalize_observations
         self.action_center, self.action_scale = action_center, action_scale
@@ -213,12 +215,24 @@ class PolicyGradient(Method):
                 stacklevel=2,
             )
         if isinstance(self.policy, Policy):
+            if self.policy.state_size:
+                self._note_dropped_state(state is None and episode_start is None)
             if self._live.predictor is None or not self._live.predictor.is_for(self.policy):
                 self._live.predictor = Predictor(self.policy)
             if (action := self._live.predictor(observation, deterministic, action_masks)) is not None:
                 return action, state
         masks = {} if action_masks is None else {"action_masks": action_masks}
         return self.policy.predict(observation, state, episode_start, deterministic, **masks)
+
+    def _note_dropped_state(self, is_dropped: bool) -> None:
+        """Each episode may start with no state. Many such calls in a row come from a loop that throws it away."""
+        self._live.n_stateless_calls = self._live.n_stateless_calls + 1 if is_dropped else 0
+        if self._live.n_stateless_calls == _STATELESS_CALLS:
+            warnings.warn(
+                "This policy has a memory, which predict() clears each time that it is given no state. Write "
+                "action, state = model.predict(observation, state), or pass episode_start if you mean to start afresh",
+                stacklevel=3,
+            )
 
     def learn(
         self,
@@ -371,7 +385,7 @@ class PolicyGradient(Method):
         changes = loading.sizes_to_choose_again(archive, custom_objects or {})
         changes |= {arguments.attribute_of(name): value for name, value in kwargs.items()}
         replacements = loading.replacements(archive, custom_objects or {})
-        wrapped = None if env is None else loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
+        wrapped = None if env is None else loading.normalized_as(archive, cls._wrap_env(envs.from_id(env)))
         with loading.nothing_missing(archive):
             model = super().load(archive, wrapped, device, replacements, print_system_info, force_reset, **changes)
         model._live.may_get_raw_observations = loading.lacks_vec_normalize(archive, env)
@@ -385,7 +399,7 @@ class PolicyGradient(Method):
         """
         archive = Archive(path)
         loading.refuse_policy_changes(archive, kwargs)
-        wrapped = loading.normalized_as(archive, cls._wrap_env(maybe_make_env(env, 0)))
+        wrapped = loading.normalized_as(archive, cls._wrap_env(envs.from_id(env)))
         saved_arguments, weights = loading.read_policy(archive, wrapped)
         policy_kwargs = saved_arguments["policy_kwargs"] | (kwargs.get("policy_kwargs") or {})
         model = cls(env=wrapped, **saved_arguments | kwargs | {"policy_kwargs": policy_kwargs})

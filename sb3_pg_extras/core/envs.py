@@ -1,7 +1,10 @@
-"""What a model notes of its env, and whose ``VecNormalize`` statistics that env should have."""
+"""How a model gets its env, what it notes of it, and whose ``VecNormalize`` statistics that env should have."""
 
+import warnings
 from typing import Any
 
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pg_extras.collection import vec_normalize as normalizing
@@ -10,6 +13,14 @@ from sb3_pg_extras.collection.sb3_internals import drop_unread_replies
 from sb3_pg_extras.core.method import Method
 from sb3_pg_extras.policies.base import Policy
 from sb3_pg_extras.policies.structure import uncompiled
+
+
+def from_id(env: GymEnv | str, verbose: int = 0) -> GymEnv:
+    """The env itself, or the one that SB3 makes of an id."""
+    with warnings.catch_warnings():
+        # SB3 asks every env for images, and Gymnasium warns if it has none. The user asked for no such thing.
+        warnings.filterwarnings("ignore", ".*render_mode='rgb_array' that is not in the possible render_modes")
+        return maybe_make_env(env, verbose)
 
 
 def vec_normalize_statistics(model: Method) -> dict[str, Any] | None:

@@ -67,6 +67,7 @@ class LiveParts:
     :param displaced_statistics: this model's ``VecNormalize`` statistics, once another model's have overwritten them
     :param may_get_raw_observations: true for a loaded model that needs a ``VecNormalize``, until its user has handed
         it one or has been warned
+    :param n_stateless_calls: how often in a row ``predict`` was given no state, for a policy with memory
     """
 
     chooses_device: bool
@@ -79,6 +80,7 @@ class LiveParts:
     probe_stream: np.random.Generator = field(default_factory=np.random.default_rng)
     displaced_statistics: dict[str, Any] = field(default_factory=dict)
     may_get_raw_observations: bool = False
+    n_stateless_calls: int = 0
 
 
 @contextlib.contextmanager

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType, UnionType
 
-#: Top-level module to what ``pip install`` needs for it.
+#: Top-level module to what ``pip install`` needs for it. Pip adds an extra to the installed package, wherever that
+#: came from.
 _REQUIREMENTS = {
-    **dict.fromkeys(["rl_zoo3", "optuna", "pandas", "requests", "seaborn"], '".[zoo]"'),
-    **dict.fromkeys(["dask", "distributed"], '".[dask]"'),
+    **dict.fromkeys(["rl_zoo3", "optuna", "pandas", "requests", "seaborn"], '"sb3-pg-extras[zoo]"'),
+    **dict.fromkeys(["dask", "distributed"], '"sb3-pg-extras[dask]"'),
     "sb3_contrib": "sb3-contrib",
     "tensorboard": "tensorboard",
 }
@@ -56,7 +57,5 @@ def require(module: str) -> ModuleType:
         if missing not in _REQUIREMENTS:
             remedy = "check the spelling, and install it, run from its folder or add that folder to PYTHONPATH"
             raise ModuleNotFoundError(f"{error}; {remedy}", name=missing) from error
-        requirement = _REQUIREMENTS[missing]
-        place = " in the checkout of sb3-pg-extras" if "[" in requirement else ""
-        message = f"{missing} is not installed; run{place}: pip install {requirement}"
+        message = f"{missing} is not installed; run: pip install {_REQUIREMENTS[missing]}"
         raise ModuleNotFoundError(message, name=missing) from error

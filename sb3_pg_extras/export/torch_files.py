@@ -71,7 +71,7 @@ def require_onnx() -> None:
     """Raise unless the extra is installed."""
     for name in ("onnx", "onnxscript", "onnxruntime"):
         if importlib.util.find_spec(name) is None:
-            remedy = 'run in the checkout of sb3-pg-extras: pip install ".[onnx]"'
+            remedy = 'run: pip install "sb3-pg-extras[onnx]"'
             raise ModuleNotFoundError(f"A .onnx export needs {name}, which is not installed; {remedy}", name=name)
 
 

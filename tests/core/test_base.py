@@ -1,10 +1,12 @@
 """What the base class gives every algorithm: seeded runs, and ``estimate_gradient``."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_pg_extras import TRPO
 from tests.envs import VECTOR, Drift, Probe
 from tests.support import (
     ALL,
@@ -67,3 +69,9 @@ def test_a_compiled_policy(cls, tmp_path):
     update(model, 2).save(tmp_path / "model")
     assert model.policy is compiled
     assert np.array_equal(state(cls.load(tmp_path / "model")), state(update(small(cls, Drift()), 2)))
+
+
+@pytest.mark.filterwarnings("error:.*render_mode")
+def test_the_id_of_an_env_that_cannot_render_gives_no_warning(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Plain-v0", gym.envs.registration.EnvSpec("Plain-v0", Drift))
+    assert TRPO("MlpPolicy", "Plain-v0").env_id == "Plain-v0"

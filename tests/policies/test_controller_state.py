@@ -96,3 +96,23 @@ def test_what_cannot_work_is_refused():
     ]:
         with pytest.raises(ValueError, match=words):
             tuner(cls, Drift(), controller)
+
+
+def test_enac_finds_the_same_direction_from_a_table_of_scores_as_from_products(monkeypatch):
+    model = tuner(ENAC, vec(Drift(), 2), Integrator())
+    batch = last_batch(model)
+    from_table = model.estimate(batch)
+    monkeypatch.setattr("sb3_pg_extras.algorithms.enac._FEW_WEIGHTS", 0)
+    assert from_table.all() and from_table == pytest.approx(model.estimate(batch), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loop_that_drops_the_state_is_warned_once():
+    model, observation, state = tuner(ENAC, Loaded(), Integrator()), np.ones(1, np.float32), None
+    for _ in range(30):
+        model.predict(observation)
+        _, state = model.predict(observation, state, episode_start=np.zeros(1, bool))
+    with pytest.warns(UserWarning, match="action, state = model.predict") as caught:
+        for _ in range(50):
+            model.predict(observation)
+    assert len(caught) == 1

@@ -161,7 +161,7 @@ def test_bad_argument_in_python_is_named(arguments):
 def test_missing_dask_gives_the_install_command(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     (line,) = command(f"{PAIR} --scheduler 127.0.0.1:8786", code=1).err.splitlines()
-    assert 'pip install ".[dask]"' in line
+    assert 'pip install "sb3-pg-extras[dask]"' in line
 
 
 @pytest.mark.parametrize(

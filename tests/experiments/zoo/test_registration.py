@@ -119,4 +119,4 @@ def test_every_entry_of_the_zoos_trpo_config_is_accepted():
 def test_a_missing_extra_gives_the_install_command(sb3_pg, monkeypatch):
     monkeypatch.setitem(sys.modules, "rl_zoo3", None)
     (line,) = sb3_pg("zoo train --algo enac", code=1).err.splitlines()
-    assert line.endswith('pip install ".[zoo]"')
+    assert line.endswith('pip install "sb3-pg-extras[zoo]"')
