@@ -42,10 +42,7 @@ HELD_OUT = {
     "LunarLanderContinuous-v3": 300_000,
 }
 PEER = "sb3_contrib:TRPO"
-OTHERS = {
-    **dict.fromkeys(("gpomdp", "enac", "nac"), "HalfCheetah-v5"),
-    **dict.fromkeys(("fdpg", "pgpe"), "Swimmer-v5"),
-}
+OTHERS = {"HalfCheetah-v5": ("gpomdp", "enac", "nac"), "Hopper-v5": ("pgpe",), "Swimmer-v5": ("fdpg", "pgpe")}
 
 
 class Experiment(NamedTuple):
@@ -116,13 +113,13 @@ GROUPS = {
     ),
     ("short", "TRPO's defaults on short tasks"): at_defaults(SHORT),
     ("held_out", "TRPO's defaults on tasks that they were not tuned on"): at_defaults(HELD_OUT),
-    ("more", "TRPO with a config, in release 0.1.0"): [
+    ("more", "TRPO with a config"): [
         Experiment("pg_trpo", "Swimmer-v5"),
         Experiment(PEER, "Swimmer-v5"),
         Experiment("pg_trpo", "MountainCarContinuous-v0"),
     ],
-    ("others", "The other methods on MuJoCo, in release 0.1.0"): [Experiment(*pair) for pair in OTHERS.items()],
-    ("classic", "The other methods on classic control, in release 0.1.0"): [
+    ("others", "The other methods on MuJoCo"): [Experiment(key, env) for env in OTHERS for key in OTHERS[env]],
+    ("classic", "The other methods on classic control"): [
         Experiment(key, env, 100_000 * (env == "CartPole-v1"))
         for env in CLASSIC
         for key in ALGORITHMS

@@ -1,9 +1,4 @@
 # Not tuned: the class's defaults.
-CartPole-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e5
-
-# Not tuned: the class's defaults.
 InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
@@ -23,10 +18,15 @@ Pendulum-v1:
   target_kl: lin_0.1
   gamma: 0.98
 
-# Tuned.
+# Tuned. With this discount only an episode's first few hundred steps count, so a fall teaches no gait on the back.
 HalfCheetah-v5:
   policy: MlpPolicy
-  n_timesteps: !!float 1.5e6
-  n_envs: 5
-  n_episodes: 5
-  target_kl: 0.02
+  n_timesteps: !!float 3e6
+  policy_kwargs: "dict(net_arch=[32, 32], log_std_init=-1)"
+  n_envs: 16
+  n_episodes: 16
+  regression: time_variant
+  gamma: 0.99
+  ridge: 0.03
+  cg_max_steps: 6
+  target_kl: lin_0.3

@@ -1,9 +1,4 @@
 # Not tuned: the class's defaults.
-CartPole-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e5
-
-# Not tuned: the class's defaults.
 InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
@@ -28,13 +23,14 @@ Pendulum-v1:
   baseline: mean
   ent_coef: 0.3
 
-# Tuned.
+# Tuned. With larger steps or a shorter horizon, the cheetah flips over and learns to run on its back.
 HalfCheetah-v5:
   policy: MlpPolicy
-  n_timesteps: !!float 1.5e6
-  n_envs: 5
-  n_episodes: 5
-  learning_rate: lin_0.01
-  gamma: 0.97
+  n_timesteps: !!float 3e6
+  policy_kwargs: "dict(log_std_init=-1)"
+  n_envs: 16
+  n_episodes: 16
+  learning_rate: lin_0.005
+  gamma: 0.975
   discount_scores: false
   baseline: mean

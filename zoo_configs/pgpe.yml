@@ -1,9 +1,4 @@
 # Not tuned: the class's defaults.
-CartPole-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e5
-
-# Not tuned: the class's defaults.
 InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
@@ -31,3 +26,15 @@ Swimmer-v5:
   n_delta: 4
   learning_rate: lin_1
   delta_std: 0.2
+
+# Tuned. Standing still earns 1 a step and is easy to find, so the offset makes it cost a little instead.
+Hopper-v5:
+  policy: LinearPolicy
+  n_timesteps: !!float 3e6
+  policy_kwargs: "dict(with_bias=True)"
+  n_envs: 16
+  n_delta: 16
+  n_top: 8
+  learning_rate: lin_2
+  delta_std: 0.1
+  alive_bonus_offset: -1.1

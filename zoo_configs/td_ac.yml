@@ -1,9 +1,4 @@
 # Not tuned: the class's defaults.
-CartPole-v1:
-  policy: MlpPolicy
-  n_timesteps: !!float 1e5
-
-# Not tuned: the class's defaults.
 InvertedPendulum-v5:
   policy: MlpPolicy
   n_timesteps: !!float 2e5
