@@ -41,7 +41,10 @@ HELD_OUT = {
     **dict.fromkeys(("InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1"), 100_000),
     "LunarLanderContinuous-v3": 300_000,
 }
-PEER = "sb3_contrib:TRPO"
+PEER, PPO = "sb3_contrib:TRPO", "stable_baselines3:PPO"
+PPO_CONFIG, PPO_TASKS = "benchmarks/sb3_ppo.yml", ("HalfCheetah-v5", "Hopper-v5", "LunarLander-v3")
+#: Each peer's label, and its file with the zoo's settings.
+PEERS = {PEER: ("sb3-contrib TRPO", "benchmarks/sb3_contrib_trpo.yml"), PPO: ("SB3 PPO", PPO_CONFIG)}
 OTHERS = {"HalfCheetah-v5": ("gpomdp", "enac", "nac"), "Hopper-v5": ("pgpe",), "Swimmer-v5": ("fdpg", "pgpe")}
 
 
@@ -61,7 +64,7 @@ class Experiment(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ALGORITHMS.get(self.algo, "sb3-contrib TRPO") + ", defaults" * self.defaults
+        return PEERS[self.algo][0] if self.is_peer else ALGORITHMS[self.algo] + ", defaults" * self.defaults
 
     @property
     def folder(self) -> Path:
@@ -74,7 +77,7 @@ class Experiment(NamedTuple):
     def command(self) -> list[str]:
         words = ["compare", "--algo", self.algo, "--env", self.env, "--n-seeds", str(self.n_seeds)]
         if self.is_peer:
-            words += ["--conf-file", "benchmarks/sb3_contrib_trpo.yml"]
+            words += ["--conf-file", PEERS[self.algo][1]]
         if self.defaults:
             words += ["--defaults", "-n", str(self.default_steps)]
         return [*words, "-f", self.folder.as_posix()]
@@ -108,10 +111,13 @@ def at_defaults(budgets: dict[str, int]) -> list[Experiment]:
 #: By the name of the section's picture, and its title.
 GROUPS = {
     ("trpo", "TRPO's defaults on locomotion"): sorted(
-        [*at_defaults(LOCOMOTION), Experiment(PEER, "HalfCheetah-v5"), Experiment(PEER, "Hopper-v5")],
+        [
+            *at_defaults(LOCOMOTION),
+            *(Experiment(peer, env) for peer in PEERS for env in ("HalfCheetah-v5", "Hopper-v5")),
+        ],
         key=lambda experiment: list(LOCOMOTION).index(experiment.env),
     ),
-    ("short", "TRPO's defaults on short tasks"): at_defaults(SHORT),
+    ("short", "TRPO's defaults on short tasks"): [*at_defaults(SHORT), Experiment(PPO, "LunarLander-v3")],
     ("held_out", "TRPO's defaults on tasks that they were not tuned on"): at_defaults(HELD_OUT),
     ("more", "TRPO with a config"): [
         Experiment("pg_trpo", "Swimmer-v5"),
@@ -130,9 +136,9 @@ EXPERIMENTS = [experiment for group in GROUPS.values() for experiment in group]
 
 INTRODUCTION = """# Returns
 
-Each figure is the mean over seeds 0 to 4 (0 to 2 for sb3-contrib) of the final policy's return, with deterministic
+Each figure is the mean over seeds 0 to 4 (0 to 2 for the peers) of the final policy's return, with deterministic
 actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, on one env. Any other row uses the
-shipped config. sb3-contrib has the zoo's -v4 settings, from `benchmarks/sb3_contrib_trpo.yml`.
+shipped config. The peers have the zoo's settings, from the yaml files in `benchmarks/`.
 
 Configs and [defaults](methods/trpo.md#defaults) were tuned on other seeds. But results on the reported seeds prompted
 further tuning of TRPO's defaults on Acrobot, Taxi and LunarLander, of FDPG on Swimmer, and of REINFORCE and
