@@ -126,7 +126,7 @@ class GPOMDP(EpisodicAlgorithm):
 
         So it is once a pole no longer falls. The other baselines give exactly zero there.
         """
-        is_noise = self.has_critic and batch.is_uneventful and np.ptp(np.diff(batch.bounds)) == 0
+        is_noise = self.has_critic and self._is_uneventful(batch)
         return super()._can_learn_from(batch) and not (is_noise and self.normalize_gradient and not self.ent_coef)
 
     def fit_critic(self, batch: Batch) -> dict[str, float]:

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor
+from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
 from sb3_pg_extras.core.annotations import Count, Rate, Share
 from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments
@@ -53,6 +54,10 @@ class EpisodicAlgorithm(PolicyGradient):
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         episodes = share_episodes(self.n_episodes, self.n_envs, rng)
         return [CollectionPlan(draw_seed(rng), episodes=episodes, max_episode_length=self.max_episode_length)]
+
+    def _is_uneventful(self, batch: Batch) -> bool:
+        """A time limit ends the return here, so episodes of unequal lengths have something to teach."""
+        return batch.is_uneventful and not np.ptp(np.diff(batch.bounds))
 
     def require_episodes(self, least: int, reason: str) -> None:
         """Raise a ValueError if a batch has fewer episodes than this."""

@@ -13,9 +13,8 @@ from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed
 from sb3_pg_extras.core.annotations import Count, CountOrZero, Finite, Rate, Share
 from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.core.blind_search import draw_output_layer, is_blank_or_drawn
+from sb3_pg_extras.core.blind_search import saw_nothing
 from sb3_pg_extras.core.critic_fit import default_minibatch_size, default_passes, fit_to_returns
-from sb3_pg_extras.core.steps import Step
 from sb3_pg_extras.maths import Array
 from sb3_pg_extras.maths.returns import centred, spread
 from sb3_pg_extras.policies.lstm import is_lstm_without_images
@@ -51,6 +50,9 @@ class FixedLengthAlgorithm(PolicyGradient):
     def step_weights(self, batch: Batch) -> Array:
         """``[γ^t] / n``: each env step's weight in a mean over the batch."""
         return (batch.discounts if self.discount_scores else np.ones(len(batch))) / len(batch)
+
+    def _is_uneventful(self, batch: Batch) -> bool:
+        return batch.is_uneventful
 
 
 class ActorCriticAlgorithm(FixedLengthAlgorithm):
@@ -125,21 +127,9 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
         were like this, as before a sparse reward is first found.
         """
         is_expected = batch.advantages.std() < _CRITIC_ERRORS * abs(batch.rewards[0])
-        is_noise = self._saw_nothing(batch) or (batch.is_uneventful and is_expected)
+        is_noise = saw_nothing(self, batch) or (batch.is_uneventful and is_expected)
         return super()._can_learn_from(batch) and bool(self.ent_coef or not is_noise)
 
-    def _blind_step(self, batch: Batch) -> Step | None:
-        state = self.training_state
-        if not (self._saw_nothing(batch) and is_blank_or_drawn(self.policy, state.memory)):
-            return None
-        self.training_state = state.remembering(**draw_output_layer(batch, state.random_stream("blind search")))
-        return Step(moved=True, logs={"is_random_policy": 1.0})
-
-    def _saw_nothing(self, batch: Batch) -> bool:
-        """Whether the critic started with no knowledge, and no batch up to this one has given it any."""
-        return batch.is_uneventful and self.training_state.memory.get("saw_nothing", not batch.values.any())
-
     def fit_critic(self, batch: Batch) -> dict[str, float]:
-        state = self.training_state.remembering(saw_nothing=self._saw_nothing(batch))
-        logs, self.training_state = fit_to_returns(batch, state, self.batch_size, self.n_critic_updates)
+        logs, self.training_state = fit_to_returns(batch, self.training_state, self.batch_size, self.n_critic_updates)
         return logs

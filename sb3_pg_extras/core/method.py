@@ -112,9 +112,9 @@ class Method(OnPolicyAlgorithm):
         """If not, ``estimate`` is not called, and the direction is zero."""
         return batch.perturbations is not None or has_usable_noise(self.policy)
 
-    def _blind_step(self, batch: Batch) -> Step | None:
-        """A move to make in place of the step rule's, while no batch has had anything to teach."""
-        return None
+    def _is_uneventful(self, batch: Batch) -> bool:
+        """Whether nothing in the batch tells one action from another. Until one does, random policies are tried."""
+        return False
 
     def _moves_statistics(self) -> bool:
         """A tuned gain keeps the first statistics, since the scales of its weights are measured in their units."""

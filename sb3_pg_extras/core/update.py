@@ -8,6 +8,7 @@ import numpy as np
 from sb3_pg_extras.actors import blas_threads
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.buffer import read_observations
+from sb3_pg_extras.core.blind_search import blind_step
 from sb3_pg_extras.core.collecting import latest_batch, latest_record
 from sb3_pg_extras.core.method import Method
 from sb3_pg_extras.core.state import all_or_nothing
@@ -33,11 +34,11 @@ def update(model: Method) -> None:
         no_direction = np.zeros(batch.actor.n_weights)
         direction = _direction(model, batch) if model._can_learn_from(batch) else no_direction
         size = float(np.linalg.norm(direction))
-        blind_step = model._blind_step(batch)
-        step = blind_step or model.step(batch, direction if math.isfinite(size) else no_direction)
+        random_move = blind_step(model, batch)
+        step = random_move or model.step(batch, direction if math.isfinite(size) else no_direction)
         critic_logs = model.fit_critic(batch)
 
-        if step.moved and model._moves_statistics() and not (is_first or blind_step):
+        if step.moved and model._moves_statistics() and not (is_first or random_move):
             step = follow_observations(batch, step)
         if model._moves_scales() and not step.went_back:
             measure_scales(model.policy, batch.observations, batch.sequences)

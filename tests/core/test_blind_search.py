@@ -6,9 +6,20 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_pg_extras import TRPO, load
+from sb3_pg_extras import NAC, TRPO, load
 from tests.envs import ACTION_SPACES, VECTOR, Probe
-from tests.support import WITH_CRITIC, Subclassed, actor_weights, distribution, each, logged, small, state, update
+from tests.support import (
+    EPISODIC,
+    FIXED_LENGTH,
+    Subclassed,
+    actor_weights,
+    distribution,
+    each,
+    logged,
+    small,
+    state,
+    update,
+)
 
 
 class Silent(Probe):
@@ -20,7 +31,7 @@ class Silent(Probe):
 
 @pytest.mark.parametrize("observations", [VECTOR, spaces.Discrete(7)])
 @pytest.mark.parametrize("policy", ["MlpPolicy", "LinearPolicy", Subclassed])
-@each(WITH_CRITIC)
+@each(EPISODIC + FIXED_LENGTH)
 def test_each_batch_tries_a_new_policy_until_one_pays(cls, policy, observations):
     env, drawn = Silent(observations, spaces.Discrete(2), scale=0), []
     model = small(cls, env, policy)
@@ -65,6 +76,21 @@ def test_the_search_goes_on_after_a_save(tmp_path):
     assert np.array_equal(state(update(load(tmp_path / "model", env), 2)), state(update(small(TRPO, env), 4)))
 
 
-def test_it_finds_the_top_of_the_mountain():
-    model = TRPO("MlpPolicy", "MountainCar-v0", seed=0).learn(30_000)
+class Uneven(Silent):
+    """Pays 1 at each step, and is cut short by action 0."""
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        return observation, 1.0, False, truncated or action == 0, info
+
+
+@each(EPISODIC)
+def test_episodes_of_unequal_lengths_are_learned_from(cls):
+    model = update(cls("MlpPolicy", Uneven(action_space=spaces.Discrete(2)), seed=0))
+    assert logged(model, "train/is_random_policy") is None and logged(model, "train/skipped_update") == 0
+
+
+@each([TRPO, NAC])
+def test_it_finds_the_top_of_the_mountain(cls):
+    model = cls("MlpPolicy", "MountainCar-v0", seed=0).learn(30_000)
     assert evaluate_policy(model, model.get_env(), n_eval_episodes=5)[0] > -190
