@@ -13,6 +13,7 @@ Pendulum-v1:
   policy: LinearPolicy
   n_timesteps: !!float 5e5
   policy_kwargs: "dict(basis='polynomial')"
+  action_scale: 1
   n_envs: 8
   learning_rate: lin_0.5
   delta_std: 0.5

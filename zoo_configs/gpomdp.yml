@@ -15,6 +15,7 @@ Pendulum-v1:
   policy: LinearPolicy
   n_timesteps: !!float 1e6
   policy_kwargs: "dict(basis='polynomial')"
+  action_scale: 1
   n_envs: 40
   n_episodes: 40
   learning_rate: lin_0.15

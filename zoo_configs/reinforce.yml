@@ -15,6 +15,7 @@ Pendulum-v1:
   policy: LinearPolicy
   n_timesteps: !!float 2e6
   policy_kwargs: "dict(basis='polynomial', log_std_init=0.5)"
+  action_scale: 1
   n_envs: 100
   n_episodes: 100
   learning_rate: lin_0.17
