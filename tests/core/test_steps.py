@@ -58,7 +58,10 @@ def test_equal_returns_give_no_step(cls, reward):
         def step(self, action):
             return *super().step(action)[:2], True, False, {}
 
-    assert_skips(small(cls, Bandit(scale=reward) if cls in WITH_CRITIC else Flat(scale=reward)))
+    assert_skips(small(cls, Bandit(scale=reward)))
+    if cls not in WITH_CRITIC:
+        # Among discrete actions, episodes that never terminate would start a search by random policies.
+        assert_skips(small(cls, Flat(action_space=ACTION_SPACES["box"], scale=reward)))
 
 
 @each(PERTURBED)
