@@ -28,13 +28,14 @@ Swimmer-v5:
   delta_std: 0.2
 
 # Tuned. Standing still earns 1 a step and is easy to find, so the offset makes it cost a little instead.
+# With half as many pairs, about one run in twenty settles on a gait that falls early.
 Hopper-v5:
   policy: LinearPolicy
   n_timesteps: !!float 3e6
   policy_kwargs: "dict(with_bias=True)"
   n_envs: 16
-  n_delta: 16
-  n_top: 8
-  learning_rate: lin_2
-  delta_std: 0.1
-  alive_bonus_offset: -1.1
+  n_delta: 32
+  n_top: 12
+  learning_rate: lin_2.5
+  delta_std: 0.05
+  alive_bonus_offset: -1.03
