@@ -28,6 +28,8 @@ COLUMNS = ("env", "seed", "ppo_seconds_idle", "trpo_steps", "trpo_seconds", "is_
 #: TRPO is scored after each piece of this many steps, and gets no more steps than PPO.
 PIECE, BUDGET = 20_480, 1_000_000
 N_EPISODES = 20
+#: On Hopper-v5, PPO learns only to stand still, which is too easy to match. This is the zoo's own result on Hopper-v3.
+LEAST_TARGETS = {"Hopper-v5": 2410}
 
 
 def seconds_to_learn(model: BaseAlgorithm, n_steps: int) -> float:
@@ -71,11 +73,11 @@ def main() -> None:
     threadpool_limits(1)
     if not RESULTS.exists():
         RESULTS.write_text(",".join(COLUMNS) + "\n")
-    print("| Task | PPO's return | PPO, whole runs | PPO, idle | TRPO, each seed | TRPO's steps | Share |")
+    print("| Task | Target return | PPO, whole runs | PPO, idle | TRPO, each seed | TRPO's steps | Share |")
     print("|---|--:|--:|--:|---|--:|--:|")
     for env in PPO_TASKS:
         runs = Experiment(PPO, env).runs()
-        target = statistics.mean(run.final_return for run in runs)
+        target = max(statistics.mean(run.final_return for run in runs), LEAST_TARGETS.get(env, 0))
         for seed in range(len(measured(env)), len(runs)):
             theirs, (steps, ours, is_reached) = ppo_seconds(env, seed), trpo_until(target, env, seed)
             with RESULTS.open("a") as file:
