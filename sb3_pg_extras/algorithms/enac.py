@@ -55,6 +55,7 @@ class ENAC(EpisodicAlgorithm):
     """
 
     natural = True
+    _tries_random_policies = True
 
     def __init__(
         self,

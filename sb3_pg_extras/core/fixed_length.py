@@ -32,6 +32,7 @@ class FixedLengthAlgorithm(PolicyGradient):
     """The base of a method whose batch is ``n_steps`` from each env. At a time limit it bootstraps."""
 
     bootstraps = True
+    _tries_random_policies = True
     #: The default of ``n_steps`` with up to four envs.
     usual_n_steps: ClassVar[int] = 2048
 
@@ -50,9 +51,6 @@ class FixedLengthAlgorithm(PolicyGradient):
     def step_weights(self, batch: Batch) -> Array:
         """``[γ^t] / n``: each env step's weight in a mean over the batch."""
         return (batch.discounts if self.discount_scores else np.ones(len(batch))) / len(batch)
-
-    def _is_uneventful(self, batch: Batch) -> bool:
-        return batch.is_uneventful
 
 
 class ActorCriticAlgorithm(FixedLengthAlgorithm):

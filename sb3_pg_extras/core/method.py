@@ -108,13 +108,16 @@ class Method(OnPolicyAlgorithm):
 
     # ---- Hooks that ``core/update.py`` reads ----
 
+    #: Whether random policies are tried until a batch has something to teach.
+    _tries_random_policies: ClassVar[bool] = False
+
     def _can_learn_from(self, batch: Batch) -> bool:
         """If not, ``estimate`` is not called, and the direction is zero."""
         return batch.perturbations is not None or has_usable_noise(self.policy)
 
     def _is_uneventful(self, batch: Batch) -> bool:
-        """Whether nothing in the batch tells one action from another. Until one does, random policies are tried."""
-        return False
+        """Whether nothing in the batch tells one action from another."""
+        return batch.is_uneventful
 
     def _moves_statistics(self) -> bool:
         """A tuned gain keeps the first statistics, since the scales of its weights are measured in their units."""

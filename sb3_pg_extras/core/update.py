@@ -34,7 +34,7 @@ def update(model: Method) -> None:
         no_direction = np.zeros(batch.actor.n_weights)
         direction = _direction(model, batch) if model._can_learn_from(batch) else no_direction
         size = float(np.linalg.norm(direction))
-        random_move = blind_step(model, batch)
+        random_move = blind_step(model, batch) if model._tries_random_policies else None
         step = random_move or model.step(batch, direction if math.isfinite(size) else no_direction)
         critic_logs = model.fit_critic(batch)
 

@@ -71,7 +71,6 @@ def test_the_actor_and_the_critic_each_have_their_own_rate():
 @pytest.mark.parametrize(("options", "skipped"), [({}, 1), ({"ent_coef": 0.1}, 0), ({"normalize_gradient": False}, 0)])
 def test_the_critics_errors_alone_get_no_full_step(options, skipped):
     model = valued(Scripted([1] * 4, False, True), n_episodes=1, **options)
-    model.policy.action_net.bias.data[0] = 0.1  # A blank policy would be replaced by a random one.
     assert logged(update(model, 2), "train/skipped_update") == skipped
 
 

@@ -6,10 +6,9 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_pg_extras import NAC, TRPO, load
+from sb3_pg_extras import ENAC, NAC, TRPO, load
 from tests.envs import ACTION_SPACES, VECTOR, Probe
 from tests.support import (
-    EPISODIC,
     FIXED_LENGTH,
     Subclassed,
     actor_weights,
@@ -31,7 +30,7 @@ class Silent(Probe):
 
 @pytest.mark.parametrize("observations", [VECTOR, spaces.Discrete(7)])
 @pytest.mark.parametrize("policy", ["MlpPolicy", "LinearPolicy", Subclassed])
-@each(EPISODIC + FIXED_LENGTH)
+@each([ENAC, *FIXED_LENGTH])
 def test_each_batch_tries_a_new_policy_until_one_pays(cls, policy, observations):
     env, drawn = Silent(observations, spaces.Discrete(2), scale=0), []
     model = small(cls, env, policy)
@@ -84,9 +83,8 @@ class Uneven(Silent):
         return observation, 1.0, False, truncated or action == 0, info
 
 
-@each(EPISODIC)
-def test_episodes_of_unequal_lengths_are_learned_from(cls):
-    model = update(cls("MlpPolicy", Uneven(action_space=spaces.Discrete(2)), seed=0))
+def test_episodes_of_unequal_lengths_are_learned_from():
+    model = update(ENAC("MlpPolicy", Uneven(action_space=spaces.Discrete(2)), seed=0))
     assert logged(model, "train/is_random_policy") is None and logged(model, "train/skipped_update") == 0
 
 

@@ -80,9 +80,9 @@ def test_streams_new_folders_and_dotted_names(tmp_path):
 
 MEMORIES = [
     (REINFORCE, {}, set()),
-    (TRPO, {}, {"critic_target_moments"}),
-    (TRPO, {"env": Probe(scale=0)}, {"critic_target_moments", "drawn_head"}),
-    (NAC, {"forgetting": 0.5}, {"lstd_system", "lstd_steps"}),
+    (TRPO, {}, {"critic_target_moments", "saw_nothing"}),
+    (TRPO, {"env": Probe(scale=0)}, {"critic_target_moments", "saw_nothing", "drawn_head"}),
+    (NAC, {"forgetting": 0.5}, {"lstd_system", "lstd_steps", "saw_nothing"}),
     (PGPE, {"n_delta": 1}, {"log_std_growth", "latest_pairs"}),
 ]
 
@@ -91,13 +91,12 @@ MEMORIES = [
 def test_the_zips_training_state_has_the_fields_that_the_manual_names(cls, arguments, memory, path):
     update(small(cls, **{"env": Drift(), "seed": 7} | arguments), 2).save(path)
     saved = load_from_zip_file(path)[0]["training_state"]
-    assert saved.pop("memory").keys() == {"saw_nothing", *memory}
+    assert saved.pop("memory").keys() == memory
     assert saved == {"root_seed": 7, "n_rollouts": 2, "n_failures": 0}
 
 
 def test_the_manual_names_every_field_of_the_training_state_and_no_other():
     manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
     (row,) = re.findall(r"^\| `training_state` \|(.*)", manual, re.MULTILINE)
-    fields = [field.name for field in dataclasses.fields(TrainingState)]
-    names = {"saw_nothing", *fields}.union(*(memory for *_, memory in MEMORIES))
+    names = {field.name for field in dataclasses.fields(TrainingState)}.union(*(memory for *_, memory in MEMORIES))
     assert set(re.findall(r"`(\w+)`", row)) == names
