@@ -141,13 +141,16 @@ actions over 20 episodes. "Defaults" is `TRPO("MlpPolicy", env).learn(steps)`, o
 shipped config. The peers have the zoo's settings, from the yaml files in `benchmarks/`.
 
 Configs and [defaults](methods/trpo.md#defaults) were tuned on other seeds. But results on the reported seeds prompted
-further tuning of TRPO's defaults on Acrobot, Taxi and LunarLander, of FDPG on Swimmer, and of REINFORCE and
-TDActorCritic on Pendulum and Acrobot. LunarLander's runs vary most: a first KL of 0.015 scored 142 there.
+further tuning of these rows, which therefore flatter a little:
+
+- TRPO's defaults on Acrobot, Taxi and LunarLander. LunarLander's runs vary most: a first KL of 0.015 scored 142 there.
+- PGPE on Hopper, where half as many pairs scored 2,929, and FDPG on Swimmer.
+- REINFORCE, GPOMDP, TDActorCritic, NAC and FDPG on Pendulum, and the first four and ENAC on Acrobot.
 
 NPG has no rows, since it differs from TRPO only when a step fails to raise the surrogate.
 
 Seconds are for one run on one thread of a two-core AMD EPYC machine. Other programs shared the machine, which can move
-a time by half; [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which
+a time twofold; [benchmarks.md](benchmarks.md) has the timings of an idle one. The curves show training episodes, which
 include exploration.
 
 `python benchmarks/returns.py page` writes this page from the CSV files in `benchmarks/results/`, which also hold each
