@@ -87,5 +87,5 @@ def test_a_numpy_basis_runs_in_the_module_and_is_never_traced(basis, tmp_path):
 
 def test_a_missing_extra_is_named(model_of, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ModuleNotFoundError, match=r'onnxscript.*pip install ".\[onnx\]"'):
+    with pytest.raises(ModuleNotFoundError, match=r'onnxscript.*pip install "sb3-pg-extras\[onnx\]"'):
         model_of("mlp").export(tmp_path / "policy.onnx")
