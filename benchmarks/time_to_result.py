@@ -2,9 +2,9 @@
 
     python benchmarks/time_to_result.py
 
-PPO's whole runs come from ``python benchmarks/returns.py run PPO``. They take about two hours, so other programs may share the
-machine with them. This script times a few of PPO's updates again, in turn with TRPO, and needs the machine to itself.
-Each row goes to a CSV file as it finishes. To measure afresh, delete that file.
+PPO's whole runs come from ``python benchmarks/returns.py run PPO``. They take about two hours, so other programs may
+share the machine with them. This script times a few of PPO's updates again, in turn with TRPO, and needs the machine
+to itself. Each row goes to a CSV file as it finishes. To measure afresh, delete that file.
 """
 
 import csv
