@@ -78,5 +78,5 @@ class ChunkedScores(Scores):
         return Trial(*map(np.concatenate, zip(*self._each(lambda part, _: part.trial(weights)), strict=True)))
 
     def kl_to(self, other: "ChunkedScores") -> Array:
-        theirs = other._each(lambda part, _: part)
-        return self._joined(lambda part, _: part.kl_to(next(theirs)))
+        parts = [scores._each(lambda part, _: part) for scores in (self, other)]
+        return np.concatenate([own.kl_to(theirs) for own, theirs in zip(*parts, strict=True)])
