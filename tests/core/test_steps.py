@@ -60,8 +60,9 @@ def test_equal_returns_give_no_step(cls, reward):
 
     assert_skips(small(cls, Bandit(scale=reward)))
     if cls not in WITH_CRITIC:
-        # Among discrete actions, episodes that never terminate may start a search by random policies.
-        assert_skips(small(cls, Flat(action_space=ACTION_SPACES["box"], scale=reward)))
+        # Among discrete actions, episodes that never terminate would start a search by random policies.
+        actions = ACTION_SPACES["box" if cls._tries_random_policies else "discrete"]
+        assert_skips(small(cls, Flat(action_space=actions, scale=reward)))
 
 
 @each(PERTURBED)
