@@ -8,8 +8,9 @@ from gymnasium import spaces
 from sb3_pg_extras.policies.inputs import count_readings
 from sb3_pg_extras.policies.spaces import has_images
 
-# The default KL has halved after so many updates, and never falls below this share of its first value.
-_HALVING_UPDATES, _LOWEST_SHARE = 300, 0.2
+# The default KL falls evenly over so many updates, to this share of its first value. Once little is left to learn, a
+# large step is mostly noise, and makes a good policy stumble.
+_FALLING_UPDATES, _LOWEST_SHARE = 450, 0.1
 
 
 def default_target_kl(action_space: spaces.Space, n_updates: int) -> float:
@@ -19,7 +20,7 @@ def default_target_kl(action_space: spaces.Space, n_updates: int) -> float:
     one that is resumed, therefore takes the same steps as a run in one piece.
     """
     first = min(0.025 * math.sqrt(count_readings(action_space)), 0.1)
-    return first * max(1 / (1 + n_updates / _HALVING_UPDATES), _LOWEST_SHARE)
+    return first * float(np.interp(n_updates, [0, _FALLING_UPDATES], [1, _LOWEST_SHARE]))
 
 
 def default_estimate_settings(observation_space: spaces.Space, action_space: spaces.Space) -> dict[str, float]:

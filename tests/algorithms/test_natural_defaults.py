@@ -42,9 +42,9 @@ def test_a_given_value_is_kept_and_a_given_kl_does_not_fall():
     assert {name: getattr(model, name) for name in given} == given and logged(model, "train/target_kl") == 0.03
 
 
-def test_the_kl_halves_in_300_updates_and_has_a_floor():
-    limits = [default_target_kl(box(4), n_updates) for n_updates in (0, 300, 10**9)]
-    assert limits == pytest.approx([0.05, 0.025, 0.01])
+def test_the_kl_falls_evenly_to_a_tenth_in_450_updates():
+    limits = [default_target_kl(box(4), n_updates) for n_updates in (0, 225, 450, 10**9)]
+    assert limits == pytest.approx([0.05, 0.0275, 0.005, 0.005])
     actions = box(100), spaces.Discrete(5), spaces.MultiBinary(4)
     assert [default_target_kl(space, 0) for space in actions] == pytest.approx([0.1, 0.025, 0.05])
 
@@ -53,7 +53,7 @@ def test_the_kl_halves_in_300_updates_and_has_a_floor():
 def test_the_kl_falls_alike_in_one_piece_in_many_and_across_a_save(cls, tmp_path):
     whole, limits = small(cls, Drift()), []
     whole.learn(4 * 64, Hook(start=lambda _: limits.append(logged(whole, "train/target_kl"))), log_interval=None)
-    assert limits[1:] == pytest.approx([0.025, 0.025 * 300 / 301, 0.025 * 300 / 302])
+    assert limits[1:] == pytest.approx([0.025, 0.025 * 0.998, 0.025 * 0.996])
     pieces = small(cls, Drift())
     for _ in range(4):
         pieces.learn(64)
