@@ -22,8 +22,6 @@ Run = PolicyGradient | LearningCurve
 X_LABELS = {"steps": "Environment steps", "episodes": "Training episodes", "time": "Training time (seconds)"}
 # A line with more points than this looks no different, and makes a large file.
 _MOST_POINTS = 2_000
-# With more labels than this, a legend inside the axes would hide the curves.
-_MOST_LABELS_INSIDE = 4
 
 
 def plot_learning_curve(
@@ -50,14 +48,11 @@ def plot_learning_curve(
     if not groups or not all(curves for _, curves in groups):
         raise ValueError("There is nothing to draw: give at least one model, and one for each label")
     window = window or max(10, min(len(curve) for _, curves in groups for curve in curves) // 25)
-    is_ours = ax is None
     ax = _new_axes() if ax is None else ax
     for label, curves in groups:
         _draw_group(ax, label, curves, x, window)
     name_axes(ax, "", X_LABELS[x], "Return" if window == 1 else f"Return (mean of the last {window:,} episodes)")
-    if is_ours and len(groups) > _MOST_LABELS_INSIDE:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    elif not isinstance(runs, LearningCurve):
+    if not isinstance(runs, LearningCurve):
         add_axes_legend(ax)
     return ax
 

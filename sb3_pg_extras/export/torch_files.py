@@ -1,7 +1,6 @@
 """The files that come from tracing the module: ``.pt2`` and ``.onnx``. Each has a writer and a reader."""
 
 import contextlib
-import importlib.util
 import io
 import logging
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import torch as th
 from sb3_pg_extras.export.checking import Runner, first_line
 from sb3_pg_extras.export.module import ActorModule
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.policies.spaces import map_leaves, members
 
 
@@ -70,9 +70,7 @@ def read_pt2(content: bytes) -> Runner:
 def require_onnx() -> None:
     """Raise unless the extra is installed."""
     for name in ("onnx", "onnxscript", "onnxruntime"):
-        if importlib.util.find_spec(name) is None:
-            remedy = 'run: pip install "sb3-pg-extras[onnx]"'
-            raise ModuleNotFoundError(f"A .onnx export needs {name}, which is not installed; {remedy}", name=name)
+        require(name)
 
 
 def write_onnx(module: ActorModule, example: list[Any]) -> bytes:

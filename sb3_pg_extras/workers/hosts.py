@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from loky.backend import get_context
 from loky.backend.utils import kill_process_tree
 
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.workers.group import EnvGroup
 from sb3_pg_extras.workers.messages import WorkerLost
 
@@ -144,12 +145,9 @@ class Cluster:
 
 def connect(address: str) -> Any:
     """A Dask client that does not become the process's default one."""
+    distributed = require("distributed")
     try:
-        from distributed import Client
-    except ImportError as error:
-        raise ImportError('A scheduler needs Dask: pip install "sb3-pg-extras[dask]"') from error
-    try:
-        return Client(address, timeout=10, set_as_default=False)
+        return distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConnectionError(
             f"No Dask scheduler answers at {address} ({error}): start one, or check the address"

@@ -75,6 +75,8 @@ def test_scores_follow_the_state_through_each_sequence(kind, way, monkeypatch):
     close(trial.log_ratio, (log_probs_of(after, batch.actions) - log_probs).detach())
     close(trial.kl, th.distributions.kl_divergence(before, after).detach())
     assert trial.kl.mean() > 1e-4
+    moved = make_actor(model.policy).at(batch.observations, batch.actions, batch.offsets, batch.sequences)
+    close(scores.kl_to(moved), trial.kl)
 
     steps = np.array([20, 3, 4, 25, 11])
     close(scores.rows(steps), rows[steps])

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from sb3_pg_extras.experiments.comparison.jobs import Job
 from sb3_pg_extras.experiments.comparison.results import Failure, Outcome
 from sb3_pg_extras.experiments.comparison.workers import Outcomes, Worker
-from sb3_pg_extras.experiments.errors import blame, describe, require
+from sb3_pg_extras.experiments.errors import blame, describe
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.workers import hosts
 
 if TYPE_CHECKING:

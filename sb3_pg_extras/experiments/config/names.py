@@ -12,8 +12,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 import sb3_pg_extras
 from sb3_pg_extras.core.arguments import explain_foreign
 from sb3_pg_extras.core.base import PolicyGradient
-from sb3_pg_extras.experiments.errors import blame, expect, require
+from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.hints import nearest, suggestion
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.registry import ALGORITHMS
 
 #: The zoo's own keys, which name the folders of its runs.

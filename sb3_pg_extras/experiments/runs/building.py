@@ -22,7 +22,7 @@ from sb3_pg_extras.experiments.config.hyperparams import policy_class
 from sb3_pg_extras.experiments.config.names import check_keywords
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import RunConfig
-from sb3_pg_extras.experiments.errors import blame, expect, require
+from sb3_pg_extras.experiments.errors import blame, expect
 from sb3_pg_extras.experiments.runs.normalization import add_vec_normalize, configure_normalization
 from sb3_pg_extras.experiments.runs.vector_envs import (
     LoggedVectorEnv,
@@ -35,6 +35,7 @@ from sb3_pg_extras.experiments.runs.worker_envs import LoggedWorkers
 from sb3_pg_extras.experiments.sb3_internals import LogEpisodeEnds, close_env, normalizers
 from sb3_pg_extras.experiments.storage.episodes import EpisodeFile
 from sb3_pg_extras.global_random import own_random_numbers
+from sb3_pg_extras.optional import require
 
 logger = logging.getLogger(__name__)
 

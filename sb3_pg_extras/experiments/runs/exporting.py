@@ -9,11 +9,11 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_pg_extras.api import load
 from sb3_pg_extras.experiments.config.names import algorithm_class
 from sb3_pg_extras.experiments.config.resolved import resolve_run
-from sb3_pg_extras.experiments.errors import require
 from sb3_pg_extras.experiments.runs.building import open_env
 from sb3_pg_extras.experiments.storage.saved import ModelFile
 from sb3_pg_extras.export.module import batch_shape
 from sb3_pg_extras.export.writing import format_of
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.policies.spaces import leaves
 
 

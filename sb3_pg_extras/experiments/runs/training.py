@@ -18,7 +18,7 @@ from sb3_pg_extras.core.base import PolicyGradient
 from sb3_pg_extras.experiments.config.hyperparams import ENV_KEYS, only, positive_integer
 from sb3_pg_extras.experiments.config.resolved import ResolvedRun, resolve_run
 from sb3_pg_extras.experiments.config.run_config import RunConfig
-from sb3_pg_extras.experiments.errors import describe, expect, require
+from sb3_pg_extras.experiments.errors import describe, expect
 from sb3_pg_extras.experiments.runs.building import default_policy, make_callbacks, make_model, open_env
 from sb3_pg_extras.experiments.runs.callbacks import Checkpoints, Evaluations
 from sb3_pg_extras.experiments.runs.evaluation import Episodes, run_on_new_env, run_saved
@@ -26,6 +26,7 @@ from sb3_pg_extras.experiments.runs.resuming import Start
 from sb3_pg_extras.experiments.sb3_internals import update_count
 from sb3_pg_extras.experiments.storage.folders import RunFolder, shell_command
 from sb3_pg_extras.experiments.storage.saved import ModelFile, record_env
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.persistence.files import write_atomically
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pg_extras.experiments.config.names import algorithm_class
 from sb3_pg_extras.experiments.config.run_config import DEFAULT_TIMESTEPS, find_entry
 from sb3_pg_extras.experiments.config.yaml_files import dump_yaml
-from sb3_pg_extras.experiments.errors import require
 from sb3_pg_extras.experiments.zoo.search_spaces import SEARCH_SPACES, convert_params, sample_params
+from sb3_pg_extras.optional import require
 from sb3_pg_extras.registry import ALGORITHMS
 
 
