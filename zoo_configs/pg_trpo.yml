@@ -39,13 +39,14 @@ MountainCarContinuous-v0:
   use_sde: true
   sde_sample_freq: 4
 
-# Tuned. A stroke pays only much later, so the discount is nearly 1. Under VecNormalize fewer seeds stall in a poor gait.
+# Tuned. A stroke pays only much later, so the discount is nearly 1. With hidden layers, larger steps or less noise,
+# some runs stall in a poor gait.
 Swimmer-v5:
-  policy: MlpPolicy
+  policy: LinearPolicy
   n_timesteps: !!float 1e6
   n_envs: 2
   n_steps: 1024
-  normalize: true
   gamma: 0.9999
   gae_lambda: 0.99
+  target_kl: lin_0.01
   policy_kwargs: "dict(log_std_init=0)"

@@ -38,7 +38,8 @@ class GPOMDP(EpisodicAlgorithm):
     V(s_it))``. The critic V is fitted to the returns G only after the step, so ĝ stays unbiased. Where episodes
     reach a time limit, which V cannot see coming, the baseline also has a term for the step's number.
 
-    :param learning_rate: the actor's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
+    :param learning_rate: the actor's, or a schedule. None takes 0.3 / √(the actor's weights), or half that for
+        Box actions, and at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param baseline: ``"optimal"``, one for each step and weight and blended with the mean; ``"mean"``; ``"value"``,
         a learned value of the state; or ``"none"``. Off the fast path the optimal one takes a backward pass for each

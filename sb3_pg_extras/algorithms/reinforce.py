@@ -24,7 +24,8 @@ class REINFORCE(EpisodicAlgorithm):
     An episode's baseline comes from the other episodes alone, so ĝ is unbiased for the gradient of the expected
     return up to the time limit.
 
-    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
+    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), or half that for
+        Box actions, and at most 0.03.
     :param n_episodes: N, the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param baseline: ``"optimal"``, one for each weight and blended with the mean; ``"mean"``; or ``"none"``
     :param ent_coef: the weight of each step's entropy, in the reward's units

@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
+from sb3_pg_extras.actors import make_actor
 from sb3_pg_extras.actors.base import Actor
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.collection.plans import CollectionPlan, draw_seed, share_episodes
 from sb3_pg_extras.core.annotations import Count, Rate, Share
 from sb3_pg_extras.core.arguments import MAX_DENSE, PolicyName, SharedArguments
 from sb3_pg_extras.core.base import PolicyGradient
+from sb3_pg_extras.core.steps import adam_rate
 
 #: The default of ``max_episode_length``: above the 27,000 steps of an Atari episode, and reached in seconds.
 MAX_EPISODE_LENGTH = 50_000
@@ -29,7 +32,8 @@ class EpisodicAlgorithm(PolicyGradient):
 
     A subclass writes :meth:`estimate`; the step is then the optimiser's.
 
-    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), at most 0.03.
+    :param learning_rate: the optimiser's, or a schedule. None takes 0.3 / √(the actor's weights), or half that for
+        Box actions, and at most 0.03.
     :param n_episodes: the episodes in a batch, over all envs. None takes 10, rounded up to an equal share for each.
     :param max_episode_length: an episode that lasts longer is an error; it is not cut short
     """
@@ -50,6 +54,14 @@ class EpisodicAlgorithm(PolicyGradient):
 
     def default_sizes(self) -> dict[str, int]:
         return {"n_episodes": default_episodes(10, self.n_envs)}
+
+    def default_learning_rate(self) -> float | None:
+        """A blank Gaussian's σ is only half a unit of the network's output, so its mean gets steps half as long.
+
+        With the usual ones, a policy that has learned to balance a pole may lose it again.
+        """
+        is_blank_gaussian = isinstance(self.action_space, spaces.Box) and not self.tunes_controller
+        return adam_rate(make_actor(self.policy), 0.15) if is_blank_gaussian else super().default_learning_rate()
 
     def waves(self, actor: Actor, rng: np.random.Generator) -> Iterable[CollectionPlan]:
         episodes = share_episodes(self.n_episodes, self.n_envs, rng)

@@ -27,9 +27,9 @@ class Step(NamedTuple):
     went_back: bool = False
 
 
-def adam_rate(actor: Actor) -> float:
+def adam_rate(actor: Actor, step_length: float = 0.3) -> float:
     """Adam moves every weight by about its rate, so the more weights, the smaller the rate must be."""
-    return min(0.03, 0.3 / math.sqrt(actor.n_weights))
+    return min(0.03, step_length / math.sqrt(actor.n_weights))
 
 
 def optimizer_step(actor: Actor, direction: Array, normalize: bool) -> Step:

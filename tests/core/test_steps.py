@@ -10,7 +10,7 @@ from stable_baselines3.common.distributions import kl_divergence
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_pg_extras import ENAC, NAC, NPG, TRPO
+from sb3_pg_extras import ENAC, GPOMDP, NAC, NPG, REINFORCE, TRPO
 from sb3_pg_extras.actors.base import Trial
 from sb3_pg_extras.actors.dense_scores import DenseScores
 from sb3_pg_extras.algorithms.natural_gradient import NaturalGradientAlgorithm
@@ -31,6 +31,13 @@ from tests.support import (
     state,
     update,
 )
+
+
+@each([REINFORCE, GPOMDP])
+@pytest.mark.parametrize(("actions", "length"), [(spaces.Discrete(3), 0.3), (spaces.Box(-3, 3, (2,)), 0.15)])
+def test_adams_default_step_is_half_as_long_for_a_gaussian(cls, actions, length):
+    model = cls("MlpPolicy", Probe(action_space=actions))
+    assert model.learning_rate * np.sqrt(len(actor_weights(model))) == pytest.approx(length)
 
 
 @each([ENAC, NAC])
