@@ -13,6 +13,7 @@ from gymnasium import spaces
 from stable_baselines3.common import distributions
 
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.policies.spaces import choice_sizes
 
 #: The distributions that are drawn from in this way.
 STOCK_DISTRIBUTIONS = (
@@ -41,3 +42,10 @@ def chooser(space: spaces.Space) -> Callable[[Array], Array]:
         return lambda outputs: (outputs > 0).astype(outputs.dtype)
     shape = (-1, *(space.shape or ()))
     return lambda outputs: outputs.reshape(shape)
+
+
+def draw_evenly(space: spaces.Space, rng: np.random.Generator, n_states: int, mask_logits: Array | None) -> Array:
+    """A discrete action for each state, one a row. All that the masks allow are equally likely."""
+    n_logits = sum(choice_sizes(space)) or spaces.flatdim(space)
+    noise = draw_noise(space, rng, np.empty(0), (n_states, n_logits))
+    return chooser(space)(noise if mask_logits is None else noise + mask_logits).reshape(n_states, -1)

@@ -41,6 +41,11 @@ def default_estimate_settings(observation_space: spaces.Space, action_space: spa
     return {name: round(float(value), 2) for name, value in settings.items()}
 
 
+def default_barrier(observation_space: spaces.Space) -> float:
+    """A numbered state may give up its best action too early, and what other states learn does not bring it back."""
+    return 0.03 if isinstance(observation_space, spaces.Discrete) else 0.0
+
+
 def default_noise(action_space: spaces.Space) -> float:
     """The first σ, as a share of the other methods'. The noise of many actions adds up, and hides a good gait."""
     return 1.0 if count_readings(action_space) <= 4 else 0.75

@@ -10,7 +10,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_pg_extras.actors.base import Actor, Trial
-from sb3_pg_extras.algorithms.natural_defaults import default_estimate_settings, default_noise, default_target_kl
+from sb3_pg_extras.actors.choices import draw_evenly
+from sb3_pg_extras.algorithms.natural_defaults import (
+    default_barrier,
+    default_estimate_settings,
+    default_noise,
+    default_target_kl,
+)
 from sb3_pg_extras.collection.batch import Batch
 from sb3_pg_extras.core.annotations import (
     Count,
@@ -26,6 +32,7 @@ from sb3_pg_extras.core.arguments import PolicyName, SharedArguments
 from sb3_pg_extras.core.fixed_length import ActorCriticAlgorithm
 from sb3_pg_extras.core.steps import Step, kl_step
 from sb3_pg_extras.maths import Array
+from sb3_pg_extras.maths.returns import spread
 from sb3_pg_extras.maths.solvers import conjugate_gradients
 from sb3_pg_extras.policies.inputs import one_hot_sizes
 from sb3_pg_extras.policies.lstm import is_lstm_without_images
@@ -43,6 +50,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
     cg_max_steps: Any
     cg_damping: Any
     std_step_scale: Any
+    barrier_coef: Any
     # A trained policy reaches states far from those of the first batch, where weights of SB3's size saturate tanh.
     first_layer_size = 0.25
     critic_layer_norm = True
@@ -68,12 +76,13 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         ent_coef: Finite = 0.0,
         discount_scores: bool = False,
         std_step_scale: NotNegative | None = None,
+        barrier_coef: NotNegative | None = None,
         **kwargs: Unpack[SharedArguments],
     ) -> None:
         self.cg_max_steps, self.cg_damping, self.sub_sampling_factor = cg_max_steps, cg_damping, sub_sampling_factor
         self.line_search_shrinking_factor = line_search_shrinking_factor
         self.line_search_max_iter = line_search_max_iter
-        self.target_kl, self.std_step_scale = target_kl, std_step_scale
+        self.target_kl, self.std_step_scale, self.barrier_coef = target_kl, std_step_scale, barrier_coef
         super().__init__(
             policy,
             env,
@@ -103,7 +112,18 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         for name, value in default_estimate_settings(self.observation_space, self.action_space).items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
+        if self.barrier_coef is None:
+            self.barrier_coef = default_barrier(self.observation_space) if self._takes_barrier else 0.0
         super()._setup_model()
+
+    @property
+    def _takes_barrier(self) -> bool:
+        return not (isinstance(self.action_space, spaces.Box) or self.tunes_controller)
+
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        if self.barrier_coef and not self._takes_barrier:
+            raise ValueError("barrier_coef is for discrete actions, and for no controller or gain: leave it out")
 
     def scheduled(self, name: str) -> float:
         if name == "target_kl" and self.target_kl is None:
@@ -114,11 +134,15 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         return default_noise(self.action_space)
 
     def estimate(self, batch: Batch) -> Array:
+        return self._solve(batch, self.policy_gradient(batch))
+
+    def _solve(self, batch: Batch, gradient: Array) -> Array:
+        """``(F + ρI)⁻¹ gradient``, for a gradient that is a sum under :meth:`step_weights`."""
         weights, sample = self.step_weights(batch), self._sample(batch, "fisher")
         scores = batch.scores if sample is None else batch.scores_at(sample)
         # Both sides are means under the same weights, so the damping means the same with and without γ^t.
         shares = _shares(weights if sample is None else weights[sample])
-        gradient = self.policy_gradient(batch) / (weights.sum() or 1)
+        gradient = gradient / (weights.sum() or 1)
         units = _weight_units(batch.actor)
         factors = scores.for_solver(units)
         return units * conjugate_gradients(
@@ -128,6 +152,17 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
             self.cg_max_steps,
             scores.for_solver,
         )
+
+    def _barrier_gradient(self, batch: Batch) -> Array:
+        """The gradient of the mean of log π over all allowed actions, from one action drawn evenly for each state.
+
+        Unlike the entropy's, it does not vanish with an action's probability, so it revives one that was given up.
+        """
+        actions = draw_evenly(
+            self.action_space, self.training_state.random_stream("barrier"), len(batch), batch.offsets
+        )
+        scores = batch.actor.at(batch.observations, actions, batch.offsets, batch.sequences)
+        return scores.sum(spread(batch.advantages) * self.step_weights(batch))
 
     def _sample(self, batch: Batch, purpose: str) -> Array | None:
         """It is drawn at random: a fixed stride could fall in step with the episodes, and see only their starts."""
@@ -140,6 +175,9 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
         self, batch: Batch, direction: Array, improves: Callable[[Trial], bool] | None = None
     ) -> tuple[Step, Trial | None]:
         """Take the KL-scaled step, or the longest part of it that stays in the trust region and ``improves``."""
+        # The barrier belongs to the step rule, so that ``estimate_gradient`` gives the return's own natural gradient.
+        if self.barrier_coef and direction.any():
+            direction = direction + self.barrier_coef * self._solve(batch, self._barrier_gradient(batch))
         scales = batch.actor.factors(getattr(self.policy, "log_std", None), self.std_step_scale)
         # The damping is left out of the step's length, or the KL would fall short of ``target_kl``.
         return kl_step(

@@ -16,7 +16,7 @@ class NPG(NaturalGradientAlgorithm):
 
     :param args: those of :class:`TRPO`, with the same defaults
     :param step_size: a number or a schedule gives the plain step ``θ += step_size · x``, with no limit on the KL
-        and no ``std_step_scale``
+        and no ``std_step_scale`` or ``barrier_coef``
     :param kwargs: those of :class:`TRPO`, with the same defaults
     """
 

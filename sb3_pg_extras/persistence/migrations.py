@@ -42,5 +42,5 @@ def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     if data["algorithm"] == "GPOMDP" and data.get("baseline") == "optimal":
         data["baseline"] = "auto"  # Off the fast path, "optimal" meant the mean baseline.
     if data["algorithm"] in ("NPG", "TRPO"):
-        data["std_step_scale"] = 1.0
+        data |= {"std_step_scale": 1.0, "barrier_coef": 0.0}
     return data | json.loads(data_to_json(rewritten))

@@ -32,7 +32,7 @@ KINDS = [
     ([-1, 2.5, 2**32, *NEVER_A_NUMBER], "seed"),
     ([-0.1, 1.5, None, *NEVER_A_NUMBER], "gamma gae_lambda forgetting"),
     ([0, 1, None, *NEVER_A_NUMBER], "line_search_shrinking_factor"),
-    ([-0.1, None, *NEVER_A_NUMBER], "cg_damping damping ridge std_learning_rate std_step_scale"),
+    ([-0.1, None, *NEVER_A_NUMBER], "cg_damping damping ridge std_learning_rate std_step_scale barrier_coef"),
     ([None, *NEVER_A_NUMBER], "ent_coef alive_bonus_offset"),
     ([-0.1, "cos_0.1", "lin_-1", *NEVER_A_NUMBER], "learning_rate critic_learning_rate"),
     ([0, "cos_0.1", "lin_0", *NEVER_A_NUMBER], "target_kl step_size delta_std"),
@@ -47,6 +47,7 @@ KINDS = [
     (["net_arch", 1], "policy_kwargs rollout_buffer_kwargs"),
 ]
 SENSELESS = {name: values for values, names in KINDS for name in names.split()}
+FROM_THE_SPACES = {"cg_damping", "gae_lambda", "std_step_scale", "barrier_coef"}
 LEFT_TO_SB3 = {"policy", "env", "device", "verbose", "tensorboard_log", "rollout_buffer_class", "_init_setup_model"}
 PART_OF_THE_SAVED_POLICY = {"action_center", "action_scale", "policy_kwargs", "use_sde"}
 
@@ -58,7 +59,7 @@ def test_every_argument_refuses_a_senseless_value_by_name(cls):
         for value in SENSELESS[name]:
             if value is None and cls is ENAC and name in ("regression", "common_random_numbers"):
                 continue  # None lets the policy decide.
-            if value is None and cls in (NPG, TRPO) and name in ("cg_damping", "gae_lambda", "std_step_scale"):
+            if value is None and cls in (NPG, TRPO) and name in FROM_THE_SPACES:
                 continue  # None lets the spaces decide.
             with pytest.raises(ValueError, match=f"^{name} must be"):
                 small(cls, Drift(), **{name: value})

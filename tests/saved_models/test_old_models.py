@@ -85,3 +85,4 @@ def test_a_run_folder_scores_the_same_and_trains_on(name, version, tmp_path):
 def test_trpo_of_format_1_goes_on_with_its_own_settings():
     model = load(HERE / "format_1" / "TRPO")
     assert (model.gamma, model.gae_lambda, model.cg_damping, model.std_step_scale) == (0.99, 0.95, 0.1, 1)
+    assert model.barrier_coef == 0
