@@ -95,7 +95,7 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         sizes, is_lstm = super().default_sizes(), is_lstm_without_images(self.policy_class, self.observation_space)
-        batch_size = default_minibatch_size(sizes["n_steps"] * self.n_envs, self.n_envs, is_lstm)
+        batch_size = default_minibatch_size((self.n_steps or sizes["n_steps"]) * self.n_envs, self.n_envs, is_lstm)
         return sizes | {"batch_size": batch_size, "n_critic_updates": default_passes(self.n_envs, is_lstm)}
 
     def check_arguments(self) -> None:

@@ -37,6 +37,11 @@ def test_a_default_size_is_chosen_again_on_load_and_a_given_one_is_kept(cls, nam
         assert getattr(load(path, cartpoles(1)), name) == 21
 
 
+@pytest.mark.parametrize(("n_steps", "batch_size"), [(None, 512), (32, 256), (4, 128)])
+def test_the_critics_default_minibatch_follows_a_given_n_steps(n_steps, batch_size):
+    assert TRPO("MlpPolicy", cartpoles(256), n_steps=n_steps).batch_size == batch_size
+
+
 @pytest.mark.parametrize(("n_envs", "budget"), [(1, 100_000), (256, 1_280_000)])
 def test_the_default_budget_follows_the_number_of_envs(n_envs, budget):
     seen = []
