@@ -39,8 +39,8 @@ MountainCarContinuous-v0:
   use_sde: true
   sde_sample_freq: 4
 
-# Tuned. A stroke pays only much later, so the discount is nearly 1. With hidden layers, larger steps or less noise,
-# some runs stall in a poor gait.
+# Tuned. A stroke pays only much later, so the discount is nearly 1. With hidden layers, or with the default KL
+# and noise, some runs stall in a poor gait.
 Swimmer-v5:
   policy: LinearPolicy
   n_timesteps: !!float 1e6
