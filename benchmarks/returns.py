@@ -148,8 +148,8 @@ further tuning of these rows, which therefore flatter a little:
 - REINFORCE, GPOMDP, TDActorCritic, NAC and FDPG on Pendulum, the first four and ENAC on Acrobot, and the first two on
   InvertedPendulum.
 
-Five seeds are few, most of all for the two landers. With a KL that was at most 6% smaller over their runs, the same seeds
-scored 245 on LunarLander and 166 on LunarLanderContinuous.
+Five seeds are few, most of all for the two landers. With a KL that was at most 6% smaller over their runs, the same
+seeds scored 245 on LunarLander and 166 on LunarLanderContinuous.
 
 NPG has no rows, since it differs from TRPO only when a step fails to raise the surrogate.
 

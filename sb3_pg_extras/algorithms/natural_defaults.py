@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pg_extras.policies.inputs import count_readings
+from sb3_pg_extras.policies.linear import LinearPolicy
 from sb3_pg_extras.policies.spaces import has_images
 
 # The default KL falls evenly over so many updates, to this share of its first value. Once little is left to learn, a
@@ -41,9 +42,12 @@ def default_estimate_settings(observation_space: spaces.Space, action_space: spa
     return {name: round(float(value), 2) for name, value in settings.items()}
 
 
-def default_barrier(observation_space: spaces.Space) -> float:
-    """A numbered state may give up its best action too early, and what other states learn does not bring it back."""
-    return 0.03 if isinstance(observation_space, spaces.Discrete) else 0.0
+def default_barrier(observation_space: spaces.Space, policy_class: type) -> float:
+    """A numbered state may give up its best action too early, and what other states learn does not bring it back.
+
+    A linear policy on numbered states is the textbooks' table, so it keeps their step, which ``exact`` can check.
+    """
+    return 0.03 if isinstance(observation_space, spaces.Discrete) and not issubclass(policy_class, LinearPolicy) else 0
 
 
 def default_noise(action_space: spaces.Space) -> float:

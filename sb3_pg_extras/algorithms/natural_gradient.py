@@ -113,7 +113,7 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
             if getattr(self, name) is None:
                 setattr(self, name, value)
         if self.barrier_coef is None:
-            self.barrier_coef = default_barrier(self.observation_space) if self._takes_barrier else 0.0
+            self.barrier_coef = default_barrier(self.observation_space, self.policy_class) if self._takes_barrier else 0
         super()._setup_model()
 
     @property
@@ -158,9 +158,8 @@ class NaturalGradientAlgorithm(ActorCriticAlgorithm):
 
         Unlike the entropy's, it does not vanish with an action's probability, so it revives one that was given up.
         """
-        actions = draw_evenly(
-            self.action_space, self.training_state.random_stream("barrier"), len(batch), batch.offsets
-        )
+        rng = self.training_state.random_stream("barrier")
+        actions = draw_evenly(self.action_space, rng, len(batch), batch.offsets)
         scores = batch.actor.at(batch.observations, actions, batch.offsets, batch.sequences)
         return scores.sum(spread(batch.advantages) * self.step_weights(batch))
 

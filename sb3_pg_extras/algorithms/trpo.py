@@ -37,7 +37,7 @@ class TRPO(NaturalGradientAlgorithm):
     :param std_step_scale: what the direction's part in a Gaussian's log σ is multiplied by before the step is scaled to
         δ. Below 1, exploration lasts longer. None takes 0.3, or more with many inputs and actions.
     :param barrier_coef: for discrete actions, how hard the step pulls toward equal probabilities, against the spread of
-        the advantages. None takes 0.03 for a Discrete observation, and otherwise 0.
+        the advantages. None takes 0.03 for a Discrete observation unless the policy is linear, and otherwise 0.
     :param kwargs: see :class:`PolicyGradient`
     """
 

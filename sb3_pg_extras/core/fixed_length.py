@@ -1,6 +1,7 @@
 """Methods that learn from fixed-length rollouts."""
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -95,7 +96,9 @@ class ActorCriticAlgorithm(FixedLengthAlgorithm):
 
     def default_sizes(self) -> dict[str, int]:
         sizes, is_lstm = super().default_sizes(), is_lstm_without_images(self.policy_class, self.observation_space)
-        batch_size = default_minibatch_size((self.n_steps or sizes["n_steps"]) * self.n_envs, self.n_envs, is_lstm)
+        # The arguments are checked only once the sizes are chosen.
+        n_steps: Any = self.n_steps if isinstance(self.n_steps, Real) else sizes["n_steps"]
+        batch_size = default_minibatch_size(n_steps * self.n_envs, self.n_envs, is_lstm)
         return sizes | {"batch_size": batch_size, "n_critic_updates": default_passes(self.n_envs, is_lstm)}
 
     def check_arguments(self) -> None:

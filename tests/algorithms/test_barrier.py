@@ -68,5 +68,6 @@ def test_it_changes_the_step_and_not_the_estimate(policy, name):
 def test_it_is_on_only_for_numbered_states_with_discrete_actions():
     envs = Probe(STATES), Probe(STATES, ACTION_SPACES["box"]), Probe()
     assert [small(TRPO, env).barrier_coef for env in envs] == [0.03, 0, 0]
+    assert TRPO("LinearPolicy", Probe(STATES)).barrier_coef == 0
     with pytest.raises(ValueError, match="barrier_coef is for discrete actions"):
         small(TRPO, Drift(), barrier_coef=0.1)
